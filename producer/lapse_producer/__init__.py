@@ -1,0 +1,1 @@
+"""Finding deadlines: the scan, schedule planning and incoming events."""

@@ -1,0 +1,1 @@
+"""What all parts of Lapse agree on. Nothing here does I/O."""

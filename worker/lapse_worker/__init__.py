@@ -1,0 +1,1 @@
+"""Acting on deadlines: hold, claim, run, retry."""
