@@ -1,0 +1,138 @@
+"""Reads one field of an expression, already in upper case, as one dialect does."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from lapse_schemas.cron.days import ALL_MONTH_DAYS, ALL_WEEKDAYS, LAST, MonthDay, Weekday
+
+Dialect = Literal["unix", "spring", "quartz"]
+
+
+class QuartzMisreads(ValueError):
+    """Quartz accepts the term, but silently drops a part of it."""
+
+
+class Field(NamedTuple):
+    name: str
+    low: int
+    high: int
+    names: tuple[str, ...] = ()  # of the values from `low` up
+
+    def error(self, term: str, cure: str) -> ValueError:
+        return ValueError(f"{self.name} {term!r}: {cure}")
+
+    def value(self, text: str, term: str) -> int:
+        if text in self.names:
+            return self.low + self.names.index(text)
+        if text.isdigit() and self.low <= int(text) <= self.high:
+            return int(text)
+        names = f" or a name such as {self.names[1]}" if self.names else ""
+        raise self.error(term, f"write a number from {self.low} to {self.high}{names}")
+
+
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WEEK = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+
+SECOND = Field("second", 0, 59)
+MINUTE = Field("minute", 0, 59)
+HOUR = Field("hour", 0, 23)
+DAY = Field("day of month", 1, 31)
+MONTH = Field("month", 1, 12, _MONTHS)
+YEAR = Field("year", 1970, 2199)
+_WEEKDAY_FROM_0 = Field("weekday", 0, 7, _WEEK)
+_WEEKDAY_FROM_1 = Field("weekday", 1, 7, _WEEK)
+
+_TERM = re.compile(r"(?:\*|(\w+)(?:-(\w+))?|(?=/))(?:/(\d+))?")
+_SPECIAL_DAY = re.compile(r"L(?:-(\d+))?(W)?|(\d+)W")
+_SPECIAL_WEEKDAY = re.compile(r"(\w+)(?:L|#(\d+))")
+
+
+@lru_cache(maxsize=4096)
+def numbers(field: Field, text: str, dialect: Dialect) -> tuple[int, ...]:
+    """The values of a field made only of lists, ranges and steps, ascending."""
+    return tuple(sorted({n for term in text.split(",") for n in _expand(field, term, dialect)}))
+
+
+@lru_cache(maxsize=4096)
+def month_days(text: str, dialect: Dialect) -> frozenset[MonthDay]:
+    days: set[MonthDay] = set()
+    for term in text.split(","):
+        if not (special := _SPECIAL_DAY.fullmatch(term)):
+            days.update(MonthDay(day) for day in _expand(DAY, term, dialect))
+        elif special[3]:
+            days.add(MonthDay(DAY.value(special[3], term), nearest_weekday=True))
+        elif (before_last := int(special[1] or 0)) < DAY.high:
+            days.add(MonthDay(LAST - before_last, nearest_weekday=bool(special[2])))
+        else:
+            raise DAY.error(term, "count back at most 30 days, as in L-30")
+    return ALL_MONTH_DAYS if days >= ALL_MONTH_DAYS else frozenset(days)
+
+
+@lru_cache(maxsize=4096)
+def weekdays(text: str, dialect: Dialect) -> frozenset[Weekday]:
+    field = _WEEKDAY_FROM_1 if dialect == "quartz" else _WEEKDAY_FROM_0
+    monday = field.low + 1
+    if dialect == "quartz":
+        text = "SAT" if text == "L" else text
+        if "," in text and ("L" in text or text.count("#") > 1):
+            raise field.error(text, "Quartz takes L or # only alone; use an expression for each")
+        if "," in text and "#" in text:
+            raise QuartzMisreads(
+                f"weekday {text!r}: Quartz applies the # to the list's earliest weekday and drops "
+                "the others; use an expression for each"
+            )
+    days: set[Weekday] = set()
+    for term in text.split(","):
+        if special := _SPECIAL_WEEKDAY.fullmatch(term):
+            nth = int(special[2] or LAST)
+            if nth == 0 or nth > 5:
+                raise field.error(term, "write a number from 1 to 5 after #")
+            days.add(Weekday((field.value(special[1], term) - monday) % 7, nth))
+        else:
+            days.update(Weekday((day - monday) % 7) for day in _expand(field, term, dialect))
+    return ALL_WEEKDAYS if days >= ALL_WEEKDAYS else frozenset(days)
+
+
+def _expand(field: Field, term: str, dialect: Dialect) -> list[int]:
+    match = _TERM.fullmatch(term)
+    if not match or (term.startswith("/") and dialect != "quartz"):
+        raise field.error(term, "write *, a value, a range A-B, a step */N or a list of them")
+    start, end, stride = match.groups()
+    step = int(stride or 1)
+    if step == 0:
+        raise field.error(term, "write a step of 1 or more, or leave it out")
+    if dialect == "quartz" and step > field.high and not end:
+        raise field.error(term, f"Quartz takes a step of at most {field.high} here")
+
+    first = field.value(start, term) if start else field.low
+    last = field.value(end, term) if end else first if start and not stride else field.high
+    if field is _WEEKDAY_FROM_0:
+        first, last = _place_sunday(first, last, start, end, dialect)
+    if first <= last:
+        span = list(range(first, last + 1))
+    elif dialect == "quartz" and field is not YEAR:
+        span = [*range(first, field.high + 1), *range(field.low, last + 1)]
+    else:
+        cure = f"{first}-{field.high},{field.low}-{last}" if field is not YEAR else f"{end}-{start}"
+        raise field.error(term, f"the range runs backwards; write {cure}")
+
+    values = span[::step]
+    if dialect == "quartz" and start in field.names and values != (span if end else [first]):
+        raise QuartzMisreads(
+            f"{field.name} {term!r}: Quartz ignores a step after a name and reads "
+            f"{term.partition('/')[0]!r}; list the names you mean"
+        )
+    return values
+
+
+def _place_sunday(
+    first: int, last: int, start: str | None, end: str | None, dialect: Dialect
+) -> tuple[int, int]:
+    """Sunday is both 0 and 7, and which of them is meant decides a range or a step."""
+    if dialect == "unix":
+        return first, 7 if last == 0 and first > 0 else last
+    # Spring's week runs from Monday to Sunday, but Sunday is 0 where it opens a range.
+    if end:
+        return first % 7, 7 if end == "SUN" else last
+    return (7, 7) if start == "SUN" else (first if start else 1, last)
