@@ -7,6 +7,7 @@ from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 _LONGEST_NAME = 64
+_LONGEST_ABBREVIATION = 4
 _OFFSET = re.compile(r"(etc/)?(utc|gmt)?\s*[+-]\d.*")
 
 
@@ -21,7 +22,7 @@ def parse_zone(name: str) -> ZoneInfo:
         problem = "is an offset, whose sign PostgreSQL and ISO 8601 read in opposite ways"
     elif suggestion := _suggest(wanted):
         raise ValueError(f"time zone {shown!r} is not known; did you mean {suggestion!r}?")
-    elif wanted.isalpha() and len(wanted) <= 5:
+    elif wanted.isalpha() and len(wanted) <= _LONGEST_ABBREVIATION:
         problem = "looks like an abbreviation, and those differ by country and season"
     else:
         problem = "is not known"
@@ -40,6 +41,8 @@ def _suggest(wanted: str) -> str | None:
     if wanted in ("z", "gmt", "etc/gmt"):
         return "UTC"
     cities = {key.rpartition("/")[2]: name for key, name in _names().items()}
+    if len(wanted) <= _LONGEST_ABBREVIATION:  # EST is no typo for Brazil/West
+        return cities.get(wanted)
     for typed, choices in ((wanted.rpartition("/")[2], cities), (wanted, _names())):
         if close := get_close_matches(typed, choices, n=1, cutoff=0.8):
             return choices[close[0]]

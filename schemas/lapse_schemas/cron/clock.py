@@ -33,7 +33,7 @@ def stretches(zone: ZoneInfo, year: int) -> tuple[Stretch, ...]:
     for midnight in range(start, end, DAY):
         if (new := offset_at(midnight + DAY)) != offset:
             seconds = range(midnight, midnight + DAY)
-            change = midnight + bisect_left(seconds, True, key=lambda t: offset_at(t) == new)  # noqa: B023
+            change = midnight + bisect_left(seconds, True, key=lambda t: offset_at(t) == new)
             found.append(Stretch(start, change, offset // SECOND, jump))
             start, offset, jump = change, new, (new - offset) // SECOND
     return (*found, Stretch(start, end, offset // SECOND, jump))

@@ -44,8 +44,8 @@ def _times(cron: Cron) -> list[str]:
         return ["at", _stepped(hours, clock) or _join([clock(hour) for hour in hours])]
 
     words, names_minutes = _within_hour(minutes, seconds)
-    if len(runs) > 3:
-        return [*words, "of" if names_minutes else "in", f"hours {_series(hours)}"]
+    if len(runs) > 3 or (names_minutes and len(runs) == len(hours)):
+        return [*words, "of" if names_minutes else "in", _counted(hours, "hour")]
     if names_minutes:
         words.append("of every hour")
     if len(hours) < 24:

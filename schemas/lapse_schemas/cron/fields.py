@@ -102,7 +102,7 @@ def _expand(field: Field, term: str, dialect: Dialect) -> list[int]:
     step = int(stride or 1)
     if step == 0:
         raise field.error(term, "write a step of 1 or more, or leave it out")
-    if dialect == "quartz" and step > field.high and not end:
+    if dialect == "quartz" and step > field.high and not end and start not in field.names:
         raise field.error(term, f"Quartz takes a step of at most {field.high} here")
 
     first = field.value(start, term) if start else field.low

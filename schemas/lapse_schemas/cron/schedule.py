@@ -13,8 +13,11 @@ from lapse_schemas.cron import english
 from lapse_schemas.cron.clock import DAY, EPOCH, SECOND, stretches
 from lapse_schemas.cron.days import Days, days_in
 
-# The rarest date, 29 February on a given weekday, comes back within this many years.
-_LONGEST_WAIT = 40
+# The rarest date, 29 February on a given weekday, comes back within 40 years.
+_PATIENCE = 41
+# Stepping looks a little way around each year, so it keeps clear of datetime's own limits.
+_FIRST_INSTANT = datetime(2, 1, 1, tzinfo=UTC)
+_LAST_YEAR = MAXYEAR - 2
 _EVERY_KIND_OF_YEAR = range(2000, 2028)
 
 
@@ -34,7 +37,7 @@ class Cron:
         """The firings strictly after `instant`, ascending and in UTC, until the schedule ends."""
         if instant.utcoffset() is None:
             raise ValueError(f"{instant} has no time zone; pass one, as in datetime.now(UTC)")
-        moments = self._moments((instant - EPOCH) // SECOND + 1, zone)
+        moments = self._moments((max(instant, _FIRST_INSTANT) - EPOCH) // SECOND + 1, zone)
         return (datetime.fromtimestamp(moment, UTC) for moment in moments)
 
     def can_fire(self) -> bool:
@@ -50,9 +53,8 @@ class Cron:
         return english.describe(self)
 
     def _moments(self, earliest: int, zone: ZoneInfo) -> Iterator[int]:
-        year = max(gmtime(earliest).tm_year, 2)  # datetime cannot look around years 1 and 9999
-        last_year = self.years[-1] + 1 if self.years else year + _LONGEST_WAIT + 1
-        while year <= last_year and year < MAXYEAR:
+        year = fired_in = gmtime(earliest).tm_year
+        while year <= min(self.years[-1] + 1 if self.years else fired_in + _PATIENCE, _LAST_YEAR):
             for start, end, offset, jump in stretches(zone, year):
                 if end <= earliest:
                     continue
@@ -61,10 +63,10 @@ class Cron:
                         earliest = max(earliest, start - jump)
                     elif earliest <= start < end and self._matches_gap(start + offset, jump):
                         yield start
-                        earliest, last_year = start + 1, max(last_year, year + _LONGEST_WAIT + 1)
+                        earliest, fired_in = start + 1, year
                 for wall in self._wall_times(earliest + offset, end + offset):
                     yield wall - offset
-                    last_year = year + _LONGEST_WAIT + 1 if self.years is None else last_year
+                    fired_in = year
                 earliest = max(earliest, end)
             year += 1
 
