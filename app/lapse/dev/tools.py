@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
+import ssl
 import subprocess
 from pathlib import Path
 
-from lapse.dev.cache import cached, conda_prefix
-from lapse.dev.process import run
+from lapse.dev.cache import cache_directory, cached, conda_prefix
+from lapse.dev.process import Command, run
 
 KAFKA_VERSION = "4.2.1"
 OLDEST_POSTGRES = 15
@@ -62,18 +63,34 @@ def kafka_libraries() -> Path:
 
 def _fetch_kafka(folder: Path) -> None:
     (folder / "pom.xml").write_text(_KAFKA_POM)
-    maven = shutil.which("mvn") or _conda_java_tools() / "mvn"
-    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-    settings = _output_of(java(), "-XshowSettings:properties", "-version")
-    (java_home,) = re.findall(r"java\.home = (.*)", settings)
-    path = os.pathsep.join([*os.get_exec_path(), os.defpath])  # mvn is a shell script
-    run(
-        "Fetching Kafka with Maven",
-        [maven, "--batch-mode", goal, "-DincludeScope=runtime", "-DoutputDirectory=libs"],
-        folder / "maven.log",
-        cwd=folder,
-        env={**os.environ, "JAVA_HOME": java_home, "PATH": path},
-    )
+    log = folder / "maven.log"
+    runtime = java()
+    settings = _output_of(runtime, "-XshowSettings:properties", "-version")
+    environment = {
+        **os.environ,
+        "JAVA_HOME": re.findall(r"java\.home = (.*)", settings)[0],
+        "PATH": os.pathsep.join([*os.get_exec_path(), os.defpath]),  # mvn is a shell script
+    }
+    authorities = ssl.get_default_verify_paths().cafile
+    if authorities and runtime.is_relative_to(cache_directory()):
+        # A Java that we fetched does not know the machine's authorities, such as a proxy's.
+        convert: Command = [
+            runtime,
+            Path(__file__).with_name("TrustStore.java"),
+            authorities,
+            "trust.jks",
+        ]
+        run("Reading the machine's certificates", convert, log, cwd=folder)
+        own_options = environment.get("MAVEN_OPTS", "")
+        environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore=trust.jks {own_options}"
+    fetch: Command = [
+        shutil.which("mvn") or _conda_java_tools() / "mvn",
+        "--batch-mode",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
+        "-DincludeScope=runtime",
+        "-DoutputDirectory=libs",
+    ]
+    run("Fetching Kafka with Maven", fetch, log, cwd=folder, env=environment)
 
 
 def _conda_java_tools() -> Path:
