@@ -48,7 +48,7 @@ class Contender(ABC):
     name: str
     label: str  # for tables and charts
     rows: int  # enough for a few seconds of work
-    lead: float = 3.0  # a guess at the seconds it takes to load and start; corrected if short
+    lead: float = 1.5  # a guess at the seconds it takes to load and start; corrected if short
 
     version: ClassVar[str] = ""
 

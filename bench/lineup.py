@@ -1,4 +1,4 @@
-"""Who does which work, with what settings."""
+"""Who does which work. A peer has the best settings that were found for it on two cores."""
 
 from functools import partial
 
@@ -18,38 +18,34 @@ db_scheduler = partial(DbScheduler, name="db-scheduler", label="db-scheduler")
 quartz = partial(Quartz, name="quartz", label="Quartz")
 
 EXPIRING_BY_HAND = [
-    bare_update(rows=1_000_000, lead=4),
-    poller(rows=1_000_000, lead=4, processes=2),
-    save_each(rows=50_000, lead=1.5),
+    bare_update(rows=1_000_000, lead=2.2),
+    poller(rows=1_000_000, lead=2.2, processes=2),
+    save_each(rows=50_000, lead=0.8),
 ]
 
 LINEUP: dict[Work, list[Contender]] = {
     ONE_DEADLINE: [*EXPIRING_BY_HAND],
     OVERDUE: [*EXPIRING_BY_HAND],
     TIMERS_EMPTY: [
-        graphile(rows=200_000, lead=6),
-        pgqueuer(rows=100_000, lead=4),
-        db_scheduler(rows=40_000),
-        quartz(rows=2_000),
+        graphile(rows=300_000, lead=3.8),
+        pgqueuer(rows=120_000, lead=2.3, processes=2),
+        db_scheduler(rows=60_000),
+        quartz(rows=2_500),
     ],
     TIMERS_UPDATE: [
-        graphile(rows=50_000),
-        pgqueuer(rows=30_000),
-        db_scheduler(rows=25_000),
-        quartz(rows=2_000),
+        graphile(rows=50_000, concurrency=64, local_queue=1000),
+        pgqueuer(rows=32_000, processes=2),
+        db_scheduler(rows=30_000),
+        quartz(rows=2_500),
     ],
     LATENESS: [
-        poller(rows=10_000, lead=1),
-        graphile(rows=10_000, lead=2),
+        poller(rows=10_000, lead=0.8, label="SKIP LOCKED poller, 20 ms"),
+        graphile(rows=10_000, poll_ms=1, label="Graphile Worker, 1 ms poll"),
         graphile(
-            name="graphile-default",
-            label="Graphile Worker, default poll",
-            rows=10_000,
-            lead=2,
-            poll_ms=2000,
+            rows=10_000, poll_ms=2000, label="Graphile Worker, default poll", name="graphile-2s"
         ),
-        pgqueuer(rows=10_000),
-        db_scheduler(rows=10_000),
-        quartz(rows=5_000),
+        pgqueuer(rows=10_000, processes=2, batch=10),
+        db_scheduler(rows=10_000, poll_ms=1, label="db-scheduler, 1 ms poll"),
+        quartz(rows=5_000),  # it cannot keep up, so it is later the longer it runs
     ],
 }

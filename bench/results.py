@@ -94,7 +94,7 @@ def markdown_table(work: WorkResults) -> str:
         ratio = work.ratio(result)
         lines.append(
             [
-                f"{result.label} {result.version}".strip(),
+                f"{result.label} ({result.version})" if result.version else result.label,
                 f"{result.rows:,}",
                 str(len(result.runs)),
                 *(number(result.median(f)) if f in result.runs[0] else "" for f in figures),

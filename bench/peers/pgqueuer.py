@@ -17,8 +17,7 @@ INSTALLATION = Installation(
 @dataclass(frozen=True, kw_only=True)
 class PgQueuer(Peer):
     batch: int = 1000
-    connections: int = 8
-    max_tasks: int = 0  # no limit
+    connections: int = 20
 
     version = "1.6.0"
     unfinished = "SELECT true FROM pgqueuer ORDER BY id DESC LIMIT 1"
