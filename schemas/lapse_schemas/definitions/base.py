@@ -1,0 +1,62 @@
+"""What the kinds of definition share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from lapse_schemas import limits
+from lapse_schemas.errors import Invalid, Mistake
+from lapse_schemas.validation import describe
+from lapse_schemas.zones import parse_zone
+
+Fields = dict[str, Any]
+
+
+def check_name(name: str) -> str:
+    if len(name) > limits.NAME_LENGTH or not re.fullmatch(r"\w[\w.:-]*", name):
+        raise ValueError(
+            f"{name!r:.120} is not a name. Use up to {limits.NAME_LENGTH} letters, digits "
+            "and _ - . : characters, starting with a letter or digit."
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Zone = Annotated[str, AfterValidator(lambda zone: parse_zone(zone).key)]
+Label = Annotated[str, Field(max_length=1_000)]
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any], subject: str = "") -> Self:
+        try:
+            limits.check_storable(fields, depth=-1)
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            mistakes = [Mistake(subject, *mistake) for mistake in describe(error, cls)]
+        except ValueError as error:
+            mistakes = [Mistake(subject, "", str(error))]
+        raise Invalid(*mistakes)
+
+    def fields(self) -> Fields:
+        """The definition as it is stored: one spelling for each value, and no defaults."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def actions(self) -> Iterator[tuple[str, str]]:
+        """The actions that this definition names, each with the field that names it."""
+        if action := getattr(self, "action", None):
+            yield "action", action
+
+    def contradictions(self) -> Iterator[tuple[str, str]]:
+        """Fields that are valid alone but not together, each with its message."""
+        return iter(())
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if mistakes := [Mistake("", *found) for found in self.contradictions()]:
+            raise Invalid(*mistakes)
+        return self

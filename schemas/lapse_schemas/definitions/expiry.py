@@ -1,0 +1,72 @@
+"""`[expiry.*]`: rows of a user's table that change at their deadline."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+import msgspec
+from pydantic import AfterValidator, Field
+
+from lapse_schemas import limits
+from lapse_schemas.definitions.action import Retried
+from lapse_schemas.definitions.base import Label, Name, Zone
+from lapse_schemas.sql_text import check_clause
+from lapse_schemas.units import PositiveDuration, Rate, SignedDuration
+from lapse_schemas.validation import LowerCase
+
+Clause = Annotated[str, Field(max_length=limits.SQL_LENGTH), AfterValidator(check_clause)]
+DeadlineType = Literal["timestamptz", "timestamp", "date", "bigint"]
+
+
+class Expiry(Retried):
+    table: Label
+    deadline: Label
+    offset: SignedDuration = timedelta(0)
+    zone: Zone | None = None
+    day: Annotated[Literal["start", "end"] | None, LowerCase] = None
+    unit: Annotated[Literal["s", "ms"] | None, LowerCase] = None
+    where: Clause | None = None
+    set: Clause | None = None
+    delete: bool = False
+    action: Name | None = None
+    columns: list[Label] = Field([], max_length=200)
+    backlog: Annotated[Literal["run", "skip"] | None, LowerCase] = None
+    rate: Rate | None = None
+    too_late: PositiveDuration | None = None
+    enabled: bool = True
+    description: Label = ""
+
+    @property
+    def is_reminder(self) -> bool:
+        return not (self.set or self.delete)
+
+    @property
+    def verb(self) -> str:
+        return "updates" if self.set else "deletes from" if self.delete else "watches"
+
+    def contradictions(self) -> Iterator[tuple[str, str]]:
+        if self.set and self.delete:
+            yield "delete", "cannot go with `set`. Keep one."
+        if self.is_reminder and not self.action:
+            yield "set", "is required, unless there is `delete = true` or an `action`."
+        if self.is_reminder and self.action and not self.too_late:
+            yield "too_late", 'is required without `set`, or old rows would all fire. Try "6h".'
+        if self.columns and not self.action:
+            yield "columns", "needs an `action` to receive them."
+
+
+class KeyColumn(msgspec.Struct, frozen=True):
+    name: str
+    type: str  # as SQL spells it; every integer type is "bigint"
+
+
+class Shape(msgspec.Struct, frozen=True):
+    """What `apply` found out about an expiry's table."""
+
+    table: str  # quoted, with its schema
+    key: tuple[KeyColumn, ...]
+    deadline: str
+    deadline_type: DeadlineType
+    columns: tuple[str, ...] = ()
+    index_orders_ties: bool = True  # whether rows with one deadline come out in key order
+    ignored_until: datetime | None = None  # earlier deadlines, before `offset`, never fire

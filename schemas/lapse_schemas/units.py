@@ -1,0 +1,96 @@
+"""Durations and rates as people write them, and instants as messages carry them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, PlainSerializer, PlainValidator, TypeAdapter, WithJsonSchema
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+LONGEST = timedelta(days=36_500)
+
+_SPELLINGS = {
+    timedelta(days=1): ("d", "day", "days"),
+    timedelta(hours=1): ("h", "hr", "hrs", "hour", "hours"),
+    timedelta(minutes=1): ("m", "min", "mins", "minute", "minutes"),
+    timedelta(seconds=1): ("s", "sec", "secs", "second", "seconds"),
+    timedelta(milliseconds=1): ("ms", "millis", "millisecond", "milliseconds"),
+}
+_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in words}
+_UNITS |= dict.fromkeys(("w", "week", "weeks"), timedelta(weeks=1))
+_PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+) ?")
+_ISO_8601 = re.compile(r"P(\d{1,5}[WD])?(T[\d.HMS]{2,30})?")  # months and years have no one length
+
+
+def to_micros(instant: datetime) -> int:
+    return (instant - EPOCH) // MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    return EPOCH + micros * MICROSECOND
+
+
+def parse_duration(written: object) -> timedelta:
+    if isinstance(written, timedelta):
+        return written
+    text = " ".join(str(written).lower().split())
+    sign, text = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
+    parts = _PART.findall(text)
+    if _ISO_8601.fullmatch(text.upper()):
+        seconds = TypeAdapter(timedelta).validate_python(text.upper()).total_seconds()
+    elif parts and not _PART.sub("", text) and all(unit in _UNITS for _, unit in parts):
+        seconds = sum(float(amount) * _UNITS[unit].total_seconds() for amount, unit in parts)
+    else:
+        raise ValueError(
+            f"{written!r:.60} is not a duration. Write a number with its unit "
+            '(ms, s, m, h, d or w), such as "500ms", "90s" or "1h30m".'
+        )
+    if seconds > LONGEST.total_seconds():
+        raise ValueError(f"{written!r:.60} is over the limit of 100 years.")
+    return sign * timedelta(milliseconds=round(seconds * 1000))
+
+
+def format_duration(duration: timedelta) -> str:
+    rest, text = abs(duration), ""
+    for unit, (symbol, *_) in _SPELLINGS.items():
+        amount, rest = divmod(rest, unit)
+        text += f"{amount}{symbol}" if amount else ""
+    return ("-" if duration < timedelta(0) else "") + text if text else "0s"
+
+
+def per_second(rate: str) -> float:
+    """Read a rate such as "20000/s" or "600/m"."""
+    match = re.fullmatch(r"(\d{1,3}(?:[,_]\d{3}){1,2}|\d{1,9})/([a-z]+)", rate)
+    if not match or match[2] not in _UNITS or not (amount := int(match[1].replace(",", ""))):
+        raise ValueError(f'{rate!r:.60} is not a rate. Write one such as "20000/s" or "600/m".')
+    return amount / _UNITS[match[2]].total_seconds()
+
+
+def _checked_rate(written: str) -> str:
+    rate = "".join(written.lower().split())
+    per_second(rate)
+    return rate
+
+
+def _not_negative(duration: timedelta) -> timedelta:
+    if duration < timedelta(0):
+        raise ValueError("must not be negative.")
+    return duration
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if duration <= timedelta(0):
+        raise ValueError("must be at least 1ms.")
+    return duration
+
+
+SignedDuration = Annotated[
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["500ms", "90s", "1h30m"]}),
+]
+Duration = Annotated[SignedDuration, AfterValidator(_not_negative)]
+PositiveDuration = Annotated[SignedDuration, AfterValidator(_positive)]
+Rate = Annotated[str, AfterValidator(_checked_rate)]
