@@ -1,0 +1,24 @@
+"""The channel of `lapse standalone`: both ends in one process."""
+
+import asyncio
+
+from lapse_runtime.channel import Assigned, Deliver
+
+
+class MemoryChannel:
+    def __init__(self) -> None:
+        self._messages: asyncio.Queue[bytes] = asyncio.Queue()
+
+    async def run(self) -> None:
+        """There is no connection to keep."""
+
+    def send(self, partition: int | None, message: bytes) -> None:
+        self._messages.put_nowait(message)
+
+    async def receive(self, deliver: Deliver, assigned: Assigned) -> None:
+        assigned([0])
+        while True:
+            deliver(await self._messages.get(), lambda: None)
+
+    def problem(self) -> str | None:
+        return None

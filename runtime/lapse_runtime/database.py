@@ -1,0 +1,164 @@
+"""Connections to PostgreSQL. Nothing waits for ever, and no setting outlives its transaction."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import asyncpg
+
+from lapse_schemas.errors import Invalid, Mistake
+from lapse_schemas.namespace import in_namespace
+from lapse_schemas.settings import Settings
+
+if TYPE_CHECKING:
+    Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+TIMEOUT = 10.0
+
+
+def local_settings(**values: object) -> str:
+    """SET LOCAL, which also passes through a pooler in transaction mode."""
+    return "".join(f"SET LOCAL {name} = {value};" for name, value in values.items())
+
+
+# Hot statements are prepared once and look rows up by index. Without this, a plan made while a
+# table was empty would go on reading all of it after a million rows have arrived.
+INDEXED_PLANS = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "jit": "off",
+}
+# Lapse yields in a lock conflict, and fails loudly where row security would hide rows.
+GOOD_GUEST = local_settings(lock_timeout="'100ms'", row_security="off")
+
+
+class Session:
+    """A connection that runs Lapse's own SQL in its namespace.
+
+    SQL that holds a user's text goes to `connection` instead, untouched.
+    """
+
+    def __init__(self, connection: Connection, namespace: str) -> None:
+        self.connection = connection
+        self.namespace = namespace
+
+    async def fetch(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
+        return await self.connection.fetch(in_namespace(sql, self.namespace), *arguments)
+
+    async def fetchrow(self, sql: str, *arguments: object) -> asyncpg.Record | None:
+        return await self.connection.fetchrow(in_namespace(sql, self.namespace), *arguments)
+
+    async def fetchval(self, sql: str, *arguments: object) -> Any:
+        return await self.connection.fetchval(in_namespace(sql, self.namespace), *arguments)
+
+    async def execute(self, sql: str, *arguments: object) -> int:
+        """Run `sql` and return how many rows it touched."""
+        status = await self.connection.execute(in_namespace(sql, self.namespace), *arguments)
+        return row_count(status)
+
+    async def executemany(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        await self.connection.executemany(in_namespace(sql, self.namespace), rows)
+
+
+def row_count(status: str) -> int:
+    last_word = status.rpartition(" ")[2]
+    return int(last_word) if last_word.isdigit() else 0
+
+
+class Database:
+    """A pool that connects on demand, so it can be made before the server is up."""
+
+    def __init__(self, settings: Settings, name: str = "lapse", size: int | None = None) -> None:
+        self.settings = settings
+        self.namespace = settings.namespace
+        self.size = size or settings.database_connections - 1  # one is the heartbeat's
+        self._name = name
+
+    async def __aenter__(self) -> "Database":
+        self._pool = await asyncpg.create_pool(
+            min_size=0,
+            max_size=self.size,
+            max_queries=10_000_000,
+            max_inactive_connection_lifetime=60,
+            connect=self._connect,
+            reset=_keep_as_is,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await asyncio.wait_for(self._pool.close(), 2)
+        except TimeoutError:
+            self._pool.terminate()
+
+    async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[asyncpg.Record]":
+        try:
+            return await asyncpg.connect(
+                self.settings.database_url.get_secret_value(),
+                timeout=5,
+                statement_cache_size=2_000,
+                max_cached_statement_lifetime=0,
+                max_cacheable_statement_size=0,
+                server_settings={"application_name": self._name},
+            )
+        except ValueError as error:
+            if isinstance(error, OSError):
+                raise
+            # The parser's own message may quote the password.
+            cure = "cannot be read. Percent-encode any of @ : / ? # in its password."
+            raise Invalid(Mistake("", "LAPSE_DATABASE_URL", cure)) from None
+
+    @asynccontextmanager
+    async def session(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
+        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+            try:
+                yield Session(connection, self.namespace)
+            except asyncio.CancelledError:
+                await _abandon(connection, lambda: connection.execute("SELECT"))
+                raise
+
+    @asynccontextmanager
+    async def transaction(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
+        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+            transaction = connection.transaction(isolation="read_committed")
+            try:
+                await transaction.start()
+                yield Session(connection, self.namespace)
+                await transaction.commit()
+            except BaseException:
+                await _abandon(connection, transaction.rollback)
+                raise
+
+    async def fetch(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
+        async with self.session() as session:
+            return await session.fetch(sql, *arguments)
+
+    async def fetchrow(self, sql: str, *arguments: object) -> asyncpg.Record | None:
+        return next(iter(await self.fetch(sql, *arguments)), None)
+
+    async def fetchval(self, sql: str, *arguments: object) -> Any:
+        row = await self.fetchrow(sql, *arguments)
+        return row[0] if row else None
+
+    async def execute(self, sql: str, *arguments: object) -> int:
+        async with self.session() as session:
+            return await session.execute(sql, *arguments)
+
+
+async def _keep_as_is(_: object) -> None:
+    """There is nothing to reset, and asyncpg's own reset would cost a round trip."""
+
+
+async def _abandon(connection: Connection, tidy: Callable[[], Awaitable[object]]) -> None:
+    """Leave a connection usable, or else closed: on a silent link, releasing it would hang."""
+    try:
+        await asyncio.wait_for(tidy(), 1)
+    except Exception:
+        with suppress(asyncpg.InterfaceError):  # it has closed, and left the pool, by itself
+            connection.terminate()

@@ -1,0 +1,48 @@
+"""Whose fault a database error is, which decides what happens next."""
+
+import asyncpg
+
+from lapse_schemas import limits
+
+_CONTENTION = (
+    asyncpg.LockNotAvailableError,
+    asyncpg.DeadlockDetectedError,
+    asyncpg.SerializationError,
+    asyncpg.InvalidCachedStatementError,  # a table was altered; the next try prepares afresh
+)
+# SQLSTATE classes: connection, read-only server, timed-out session, login, no such database,
+# resources, shutdown, system error.
+_OUTAGE_STATES = ("08", "25006", "25P03", "28", "3D", "53", "57P", "58")
+# Unsupported feature, no such schema, and syntax, names, types or privileges.
+_DEFINITION_STATES = ("0A", "3F", "42")
+
+
+def is_contention(error: BaseException) -> bool:
+    """Someone else holds a lock. Trying again later uses up no attempt."""
+    return isinstance(error, _CONTENTION)
+
+
+def is_outage(error: BaseException) -> bool:
+    """The server is out of reach or out of order, whatever we ask of it."""
+    lost = OSError | asyncpg.InterfaceError | asyncpg.InternalClientError
+    return isinstance(error, lost) or _state(error).startswith(_OUTAGE_STATES)
+
+
+def is_definition_fault(error: BaseException) -> bool:
+    """The statement itself is wrong, so no row is to blame."""
+    return _state(error).startswith(_DEFINITION_STATES) and not is_contention(error)
+
+
+def _state(error: BaseException) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def error_text(error: BaseException) -> str:
+    """An error as it is logged and stored. PostgreSQL's DETAIL is left out: it quotes rows."""
+    if isinstance(error, asyncpg.PostgresError):
+        hint = getattr(error, "hint", None)
+        text = f"{error.args[0]}. {hint}" if hint else str(error.args[0])
+    else:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    storable = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    return storable[: limits.ERROR_LENGTH]

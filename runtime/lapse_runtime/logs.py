@@ -1,0 +1,56 @@
+"""Structured logs: text on a terminal, JSON elsewhere."""
+
+import logging
+import sys
+import time
+
+import structlog
+
+from lapse_schemas.settings import Settings
+
+log: structlog.stdlib.BoundLogger = structlog.get_logger("lapse")
+
+
+def configure(settings: Settings, instance: str) -> None:
+    as_text = settings.log_format == "text" or (
+        settings.log_format == "auto" and sys.stderr.isatty()
+    )
+    shared: list[structlog.typing.Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        lambda _, __, event: {**event, "instance": instance},
+        structlog.processors.format_exc_info,  # without locals, which may be secrets
+    ]
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=shared,
+            processor=structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty())
+            if as_text
+            else structlog.processors.JSONRenderer(ensure_ascii=False),
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
+    if settings.log_level != "debug":
+        # It logs every retry of an outage, many times a second. Our loops report the outage once.
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+
+class Throttle:
+    """Lets each topic be logged once in a while, so that a lasting fault cannot flood the log."""
+
+    def __init__(self, seconds: float = 30) -> None:
+        self._seconds = seconds
+        self._quiet_until: dict[object, float] = {}
+
+    def allows(self, topic: object = None) -> bool:
+        now = time.monotonic()
+        if self._quiet_until.get(topic, 0) > now:
+            return False
+        self._quiet_until[topic] = now + self._seconds
+        return True

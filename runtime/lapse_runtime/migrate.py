@@ -1,0 +1,48 @@
+"""Creating and upgrading the database schema."""
+
+from lapse_runtime.database import Database, Session
+from lapse_schemas import migrations
+from lapse_schemas.errors import LapseError, Unavailable
+
+
+class SchemaTooNew(LapseError):
+    def __init__(self, version: int) -> None:
+        super().__init__(
+            f"The database has schema version {version}, and this release of Lapse knows only up "
+            f"to {migrations.VERSION}. Upgrade Lapse."
+        )
+
+
+async def schema_version(session: Session) -> int:
+    if not await session.fetchval("SELECT to_regclass('lapse.installation') IS NOT NULL"):
+        return 0
+    version: int = await session.fetchval("SELECT schema_version FROM lapse.installation")
+    if version > migrations.VERSION:
+        raise SchemaTooNew(version)
+    return version
+
+
+async def require_schema(db: Database) -> None:
+    async with db.session() as session:
+        if await schema_version(session) < migrations.VERSION:
+            raise Unavailable(
+                f"The schema {db.namespace!r} is missing or out of date. Run `lapse migrate`."
+            )
+
+
+async def migrate(db: Database) -> int:
+    """Bring the schema up to date, and return the version that it had. Safe to race."""
+    schema = f'"{db.namespace}"'
+    async with db.transaction(timeout=None) as session:
+        await session.execute("SELECT pg_advisory_xact_lock(hashtext('lapse migrate'))")
+        # Looked up first: even IF NOT EXISTS needs the right to create schemas.
+        if not await session.fetchval(
+            "SELECT 1 FROM pg_namespace WHERE nspname = $1", db.namespace
+        ):
+            await session.execute(f"CREATE SCHEMA {schema}")
+        found = await schema_version(session)
+        for version in range(found + 1, migrations.VERSION + 1):
+            await session.execute(migrations.script(version))
+            await session.execute(f"REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC")
+            await session.execute("UPDATE lapse.installation SET schema_version = $1", version)
+        return found

@@ -1,0 +1,112 @@
+"""What every role in a process shares: the database, the clock, the catalog and the heartbeat."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from lapse_runtime import faults, metrics
+from lapse_runtime.catalog import Catalog
+from lapse_runtime.clock import Clock
+from lapse_runtime.database import Database
+from lapse_runtime.logs import Throttle, log
+from lapse_runtime.loops import repeat, running
+from lapse_runtime.migrate import SchemaTooNew, require_schema
+from lapse_runtime.presence import VERSION, Presence
+from lapse_runtime.troubles import Troubles
+from lapse_schemas import migrations
+from lapse_schemas.errors import Unavailable
+from lapse_schemas.settings import Settings
+
+
+class Node:
+    def __init__(self, settings: Settings, role: str) -> None:
+        # At most 63 bytes, to fit application_name. The suffix tells restarts of a container apart.
+        host = socket.gethostname().split(".")[0].encode("ascii", "ignore").decode()[-32:]
+        self.name = f"{role}-{host}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.settings = settings
+        self.db = Database(settings, self.name)
+        self.clock = Clock()
+        self.catalog = Catalog(settings.namespace)
+        self.presence = Presence(settings, self.name, role, self.clock)
+        self.troubles = Troubles(self.db, self.name)
+        self.stopping = asyncio.Event()
+        # What must hold for /readyz: each returns its problem, if it has one.
+        self.checks: dict[str, Callable[[], str | None]] = {
+            "postgresql": lambda: self._waiting_for or self.presence.problem(),
+            "running": lambda: "is shutting down" if self.stopping.is_set() else None,
+        }
+        self._waiting_for: str | None = None
+        self._followed = 0
+        self._reloading = asyncio.Lock()
+        metrics.BUILD.labels(VERSION, role).set(1)
+
+    def problems(self) -> dict[str, str]:
+        return {name: problem for name, check in self.checks.items() if (problem := check())}
+
+    def owns(self, duty: object) -> bool:
+        """Whether this producer is the one, of those alive, to do `duty`.
+
+        Two may briefly both think so. That costs duplicate work, never correctness.
+        """
+
+        def rank(name: str) -> bytes:
+            return hashlib.blake2b(f"{name} {duty}".encode(), digest_size=8).digest()
+
+        producers = (peer.name for peer in self.presence.peers if peer.scans)
+        return max(producers, key=rank, default=None) == self.name
+
+    async def reload_catalog(self) -> None:
+        async with self._reloading, self.db.session() as session:
+            catalog = await Catalog.load(session)
+            if catalog.revision != self.catalog.revision:
+                self.catalog = catalog
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        """Wait for the database and its schema, then be part of the fleet."""
+        async with self.db:
+            await self._wait_for_database()
+            async with (
+                self.presence.beating(),
+                running(
+                    repeat("catalog", self._follow_catalog, 0.05),
+                    repeat("troubles", self.troubles.store, 1),
+                    self._watch_schema(),
+                ),
+            ):
+                yield
+
+    async def _wait_for_database(self) -> None:
+        throttle = Throttle(10)
+        while True:
+            try:
+                await require_schema(self.db)
+                await self.reload_catalog()
+            except Exception as error:
+                if not (faults.is_outage(error) or isinstance(error, Unavailable)):
+                    raise
+                self._waiting_for = faults.error_text(error)
+                if throttle.allows(self._waiting_for):
+                    log.warning("waiting for PostgreSQL", error=self._waiting_for)
+                await asyncio.sleep(0.5)
+            else:
+                self._waiting_for = None
+                return
+
+    async def _follow_catalog(self) -> None:
+        for ref, error in self.catalog.unreadable.items():
+            self.troubles.report(ref, "reading", error)
+        # Lower too: the database may have been restored from a backup.
+        if self._followed != self.presence.catalog_revision:
+            revision = self.presence.catalog_revision
+            await self.reload_catalog()
+            self._followed = revision
+
+    async def _watch_schema(self) -> None:
+        while self.presence.schema_version <= migrations.VERSION:
+            await asyncio.sleep(1)
+        raise SchemaTooNew(self.presence.schema_version)

@@ -1,0 +1,378 @@
+"""Every statement that reads or changes a table with deadlines: a user's, or the timers."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from lapse_schemas import sql_text
+from lapse_schemas.definitions.expiry import Expiry, KeyColumn, Shape
+from lapse_schemas.sql_text import quote_name, quote_text
+from lapse_schemas.units import MICROSECOND, to_micros
+
+NOW = "statement_timestamp()"
+
+
+def _interval(duration: timedelta) -> str:
+    # In seconds, because a day in an interval is 23 hours long when the clocks change.
+    return f"interval '{duration.total_seconds():.3f} seconds'"
+
+
+@dataclass(frozen=True)
+class DeadlineSql:
+    """Finds the rows of a table that fall due in a stretch of time."""
+
+    namespace: str
+    name: str
+    expiry: Expiry
+    shape: Shape
+
+    def oldest_wanted(self, now: int) -> int | None:
+        """Due times up to this one are passed over, by `too_late` or `backlog = "skip"`."""
+        floors = []
+        if self.expiry.too_late:
+            floors.append(now - self.expiry.too_late // MICROSECOND)
+        if self.shape.ignored_until:
+            floors.append(to_micros(self.shape.ignored_until + self.expiry.offset))
+        return max(floors, default=None)
+
+    @cached_property
+    def first_page(self) -> str:
+        """Up to $3 rows due in ($1, $2]: their keys, due times, and the last one's deadline."""
+        return self._page(self._index_above("$1::timestamptz"))
+
+    @cached_property
+    def oldest_page(self) -> str:
+        """The same from the start of the index, so that it takes in -infinity."""
+        return self._page("true")
+
+    @cached_property
+    def next_page(self) -> str:
+        """The same, after the row with deadline $4 and key $5."""
+        deadline = f"$4::text::{self.shape.deadline_type}"
+        last = ", ".join([deadline, *self._key_values(f"$5::{self.key_type}")])
+        return self._page(f"({self._order}) > ({last})")
+
+    @cached_property
+    def any_due(self) -> str:
+        """Whether a row is due in ($1, $2]."""
+        above = self._index_above("$1::timestamptz")
+        return f"EXISTS (SELECT FROM {self.shape.table} WHERE {self._between(above)})"
+
+    @cached_property
+    def overdue(self) -> str:
+        """How many rows are overdue, counting at most $1, and the oldest one's due time."""
+        bounds = [self._index_up_to(NOW), *map(self._index_above, self._floors)]
+        return f"""
+            SELECT count(*), min(due_at) FROM (
+                SELECT {self._due_at} AS due_at FROM {self.shape.table}
+                WHERE {" AND ".join([*bounds, *self._is_claimable])}
+                ORDER BY {self._column} LIMIT $1
+            ) overdue"""
+
+    @cached_property
+    def count_between(self) -> str:
+        """How many rows fall due in ($1, $2], counting at most $3."""
+        window = self._between(self._index_above("$1::timestamptz"))
+        return f"SELECT count(*) FROM (SELECT FROM {self.shape.table} WHERE {window} LIMIT $3) due"
+
+    def _page(self, index_start: str) -> str:
+        return f"""
+            SELECT array_agg(key), array_agg(due), (array_agg(deadline))[count(*)]::text FROM (
+                SELECT {self._key} AS key, {self._due_micros} AS due, {self._column} AS deadline
+                FROM {self.shape.table}
+                WHERE {self._between(index_start)}
+                ORDER BY {self._order} LIMIT $3
+            ) page"""
+
+    def _between(self, index_start: str) -> str:
+        index_end = self._index_up_to("$2::timestamptz")
+        exactly = f"{self._due_at} > $1::timestamptz AND {self._due_at} <= $2::timestamptz"
+        return f"{index_start} AND {index_end} AND {exactly} AND {self._is_pending}"
+
+    # The key. It travels as one integer or one text; a composite as the text of a JSON array.
+
+    @property
+    def key_type(self) -> str:
+        return "bigint" if [column.type for column in self.shape.key] == ["bigint"] else "text"
+
+    @property
+    def _key_columns(self) -> list[str]:
+        return [self._qualified(column.name) for column in self.shape.key]
+
+    @property
+    def _key(self) -> str:
+        columns = ", ".join(self._key_columns)
+        key = columns if len(self.shape.key) == 1 else f"jsonb_build_array({columns})"
+        return f"{key}::{self.key_type}"
+
+    def _key_values(self, key: str) -> list[str]:
+        if len(self.shape.key) == 1:
+            return [f"{key}::{self.shape.key[0].type}"]
+        return [
+            f"({key}::jsonb ->> {place})::{column.type}"
+            for place, column in enumerate(self.shape.key)
+        ]
+
+    @property
+    def _has_given_key(self) -> str:
+        """The row's key is one of $1."""
+        columns = ", ".join(self._key_columns)
+        if len(self.shape.key) == 1:
+            return f"{columns} = ANY ($1::{self.key_type}[]::{self.shape.key[0].type}[])"
+        values = ", ".join(self._key_values("given"))
+        return f"({columns}) IN (SELECT {values} FROM unnest($1::text[]) given)"
+
+    @property
+    def _order(self) -> str:
+        return ", ".join([self._column, *self._key_columns])
+
+    # The deadline. Rows are tested on their exact due time. The index, which holds the column as
+    # it is stored, is given bounds in the column's own terms.
+
+    def _qualified(self, column: str) -> str:
+        return f"{self.shape.table}.{quote_name(column)}"
+
+    @property
+    def _column(self) -> str:
+        return self._qualified(self.shape.deadline)
+
+    @property
+    def _zone(self) -> str:
+        return f"AT TIME ZONE {quote_text(self.expiry.zone or 'UTC')}"
+
+    @property
+    def _ticks_per_second(self) -> int:
+        return 1_000 if self.expiry.unit == "ms" else 1
+
+    @property
+    def _deadline(self) -> str:
+        """The column as an instant, kept within years that Python can hold."""
+        match self.shape.deadline_type:
+            case "timestamptz":
+                instant = self._column
+            case "timestamp":
+                instant = f"{self._column} {self._zone}"
+            case "date":
+                days = int(self.expiry.day == "end")
+                instant = f"({self._column} + {days})::timestamp {self._zone}"
+            case "bigint":
+                ticks = self._ticks_per_second
+                within = f"least(greatest({self._column}, {-6e10 * ticks:.0f}), {3e11 * ticks:.0f})"
+                instant = f"timestamptz 'epoch' + {within} * interval '{1_000 // ticks} ms'"
+        return f"least(greatest({instant}, '0200-01-01Z'), '9000-01-01Z')"
+
+    @property
+    def _due_at(self) -> str:
+        offset = self.expiry.offset
+        return f"({self._deadline} + {_interval(offset)})" if offset else self._deadline
+
+    @property
+    def _due_micros(self) -> str:
+        return f"(date_part('epoch', {self._due_at}) * 1e6)::bigint"
+
+    def _as_stored(self, due_at: str) -> str:
+        """The last value of the column that is due by `due_at`."""
+        instant = f"({due_at} - {_interval(self.expiry.offset)})"
+        match self.shape.deadline_type:
+            case "timestamptz":
+                return instant
+            case "timestamp":
+                return f"({instant} {self._zone})"
+            case "date":
+                return f"(({instant} {self._zone})::date - {int(self.expiry.day == 'end')})"
+            case "bigint":
+                return f"floor(extract(epoch FROM {instant}) * {self._ticks_per_second})::bigint"
+
+    def _index_up_to(self, due_at: str) -> str:
+        return f"{self._column} <= {self._as_stored(due_at)}"
+
+    def _index_above(self, due_at: str) -> str:
+        bound = self._as_stored(due_at)
+        if self.shape.deadline_type == "timestamp":
+            # A local time that the clocks skipped falls due after later ones.
+            earlier = self._as_stored(f"({due_at} - interval '3h')")
+            bound = f"least({bound}, {earlier} + interval '3h')"
+        return f"{self._column} > {bound}"
+
+    # The guard.
+
+    @property
+    def _where(self) -> str:
+        # The line break ends a trailing comment.
+        return f"({self.expiry.where}\n)" if self.expiry.where else "true"
+
+    @property
+    def _is_pending(self) -> str:
+        return self._where
+
+    @property
+    def _floors(self) -> list[str]:
+        floors = []
+        if self.expiry.too_late:
+            floors.append(f"({NOW} - {_interval(self.expiry.too_late)})")
+        if self.shape.ignored_until:
+            floor = self.shape.ignored_until + self.expiry.offset
+            floors.append(f"timestamptz '{floor.isoformat()}'")
+        return floors
+
+    @property
+    def _is_claimable(self) -> list[str]:
+        return [
+            f"{self._column} IS NOT NULL",
+            f"{self._due_at} <= {NOW}",
+            *(f"{self._due_at} > {floor}" for floor in self._floors),
+            self._is_pending,
+        ]
+
+
+def timers_of(namespace: str, action: str) -> DeadlineSql:
+    waiting = Expiry.model_construct(
+        table="timer", deadline="run_at", where=f"action = {quote_text(action)}"
+    )
+    shape = Shape(f'"{namespace}".timer', (KeyColumn("id", "bigint"),), "run_at", "timestamptz")
+    return DeadlineSql(namespace, action, waiting, shape)
+
+
+class ExpirySql(DeadlineSql):
+    """Also claims and changes a user's rows, given their keys as $1."""
+
+    @cached_property
+    def can_change_directly(self) -> bool:
+        """Whether one statement is enough. After a wait for a lock, a subquery would be stale."""
+        words = sql_text.words(self.expiry.where or "")
+        return not self.expiry.action and not words & {"select", "table"}
+
+    @cached_property
+    def change_directly(self) -> str:
+        """Change the due rows and record them under worker $2, without locking them first.
+
+        This stands only if every row has left `where` with its due time still in [$3, $4], as
+        hinted. The last column says so.
+        """
+        as_hinted = f"{self._due_at} BETWEEN $3 AND $4"
+        is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
+        return f"""
+            WITH changed AS (
+                {self._change} WHERE {self._is_claimed}
+                RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
+            ), batch AS (
+                SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
+                       min(due_at) AS earliest, max(due_at) AS latest, bool_and(is_plain) AS stands
+                FROM changed
+            ), recorded AS (
+                INSERT INTO "{self.namespace}".run (started_at, earliest_due_at, size, origin,
+                                                    source, outcome, worker, keys, due_ats)
+                SELECT {NOW}, earliest, size, 'expiry', {quote_text(self.name)}, 'done', $2,
+                       keys::text[], CASE WHEN earliest < latest THEN due_ats END
+                FROM batch WHERE size > 0
+            )
+            SELECT size, CASE WHEN size < cardinality($1) THEN keys END, stands IS NOT FALSE
+            FROM batch"""
+
+    @cached_property
+    def lock(self) -> str:
+        # FOR UPDATE would also block inserts of the row's children.
+        strength = "UPDATE" if self.expiry.delete else "NO KEY UPDATE"
+        return f"""
+            SELECT array_agg(key) FROM (
+                SELECT {self._key} AS key FROM {self.shape.table} WHERE {self._is_claimed}
+                FOR {strength} SKIP LOCKED
+            ) locked"""
+
+    @cached_property
+    def read(self) -> str:
+        """Check locked rows on a new snapshot: key, firing id, due time, failures, payload."""
+        identity = f"{quote_text(self.name)} || ' ' || {self._due_micros} || ' ' || {self._key}"
+        columns = ", ".join(map(self._qualified, self.shape.columns))
+        payload = (
+            f"(SELECT to_json(payload) FROM (SELECT {columns}) payload)" if columns else "'{}'"
+        )
+        return f"""
+            SELECT {self._key}, encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16),
+                                       'hex')::uuid::text,
+                   {self._due_at},
+                   CASE WHEN {self._has_marks}
+                        THEN coalesce((SELECT lapse_mark.failures {self._mark}), 0) ELSE 0 END,
+                   {payload}::text
+            FROM {self.shape.table} WHERE {self._is_claimed} ORDER BY {self._column}"""
+
+    @cached_property
+    def change(self) -> str:
+        """Change locked rows: how many changed, and the key and due time of those still pending."""
+        still = f"{self._column} IS NOT NULL AND {self._where}" if self.expiry.set else "false"
+        return f"""
+            WITH changed AS (
+                {self._change} WHERE {self._has_given_key}
+                RETURNING {self._key} AS key, {self._due_at} AS due_at, {still} AS is_pending
+            )
+            SELECT count(*), array_agg(key) FILTER (WHERE is_pending),
+                   array_agg(due_at) FILTER (WHERE is_pending)
+            FROM changed"""
+
+    @cached_property
+    def inspect(self) -> str:
+        """One row's key, due time (NULL if none), whether it matches `where`, and its mark."""
+        return f"""
+            SELECT {self._key}::text, CASE WHEN {self._column} IS NOT NULL THEN {self._due_at} END,
+                   {self._where} IS TRUE, (SELECT to_json(lapse_mark) {self._mark})
+            FROM {self.shape.table} WHERE {self._has_given_key}"""
+
+    @property
+    def summary(self) -> str:
+        """What happens to a due row, for a person to read."""
+        column = quote_name(self.shape.deadline)
+        due = f"{column} <= {self._as_stored('now()')}".replace(f" - {_interval(timedelta(0))}", "")
+        verb = f"SELECT FROM {self.shape.table}" if self.expiry.is_reminder else self._change
+        where = f"({self.expiry.where}) AND " if self.expiry.where else ""
+        return f"{verb.strip()}\nWHERE {where}{due}"
+
+    def ordered_by_index(self, *, with_key: bool) -> str:
+        """A query whose plan shows whether an index can serve the scan."""
+        return f"""
+            SELECT FROM {self.shape.table} WHERE {self._index_up_to(NOW)} AND {self._where}
+            ORDER BY {self._order if with_key else self._column} LIMIT 1"""
+
+    def create_index(self, table: str, *, partial: bool, concurrently: bool) -> str:
+        names = dict.fromkeys([self.shape.deadline, *(column.name for column in self.shape.key)])
+        where = self.expiry.where or ""
+        predicate = f" WHERE {self._where if '--' in where else where}" if partial else ""
+        verb = "CREATE INDEX CONCURRENTLY" if concurrently else "CREATE INDEX"
+        return f"{verb} ON {table} ({', '.join(map(quote_name, names))}){predicate}"
+
+    @property
+    def _change(self) -> str:
+        if self.expiry.delete:
+            return f"DELETE FROM {self.shape.table}"
+        return f"UPDATE {self.shape.table} SET {self.expiry.set}\n"
+
+    @property
+    def _is_claimed(self) -> str:
+        # CASE hides the guard from the planner, which might walk the deadline index instead.
+        guard = " AND ".join(self._is_claimable)
+        return f"{self._has_given_key} AND CASE WHEN {guard} THEN true END"
+
+    @property
+    def _is_pending(self) -> str:
+        # OFFSET 0 keeps it a lookup for each row, rather than a hash of all marks.
+        hidden = f"EXISTS (SELECT {self._mark} AND lapse_mark.hidden_until > {NOW} OFFSET 0)"
+        return f"{self._where} AND NOT ({self._has_marks} AND {hidden}){self._keeps_its_type}"
+
+    @property
+    def _keeps_its_type(self) -> str:
+        """Costs nothing, but fails to parse once the column has a type that reads differently."""
+        if self.shape.deadline_type == "bigint":
+            return ""
+        same = f"ARRAY[coalesce({self._column}, NULL)] = NULL::{self.shape.deadline_type}[]"
+        return f" AND (true OR {same})"
+
+    @property
+    def _has_marks(self) -> str:
+        marks = f'"{self.namespace}".mark lapse_mark'
+        return f"EXISTS (SELECT FROM {marks} WHERE lapse_mark.expiry = {quote_text(self.name)})"
+
+    @property
+    def _mark(self) -> str:
+        return f"""FROM "{self.namespace}".mark lapse_mark
+            WHERE lapse_mark.expiry = {quote_text(self.name)}
+              AND lapse_mark.deadline = {self._deadline}
+              AND lapse_mark.key = {self._key}::text COLLATE "C\""""
