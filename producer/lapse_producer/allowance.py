@@ -1,0 +1,24 @@
+"""An expiry's `rate`. One producer scans an expiry, so its limit is the fleet's."""
+
+import math
+import time
+
+
+class Allowance:
+    """A token bucket that holds a tenth of a second's worth."""
+
+    def __init__(self, per_second: float) -> None:
+        self._per_second = per_second
+        self._most = 1 + per_second / 10
+        self._tokens = 1.0
+        self._counted_at = time.monotonic()
+
+    def available(self, unanswered: int) -> int:
+        """Keys that pile up while workers are away would all fire at once on their return."""
+        now = time.monotonic()
+        self._tokens = min(self._most, self._tokens + (now - self._counted_at) * self._per_second)
+        self._counted_at = now
+        return max(0, min(int(self._tokens), math.ceil(self._per_second / 2) - unanswered))
+
+    def spend(self, keys: int) -> None:
+        self._tokens -= keys

@@ -1,0 +1,98 @@
+"""Turning each schedule's next slots into timers. Any number of producers may do it at once."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from lapse_producer.scanner import LOOK_AHEAD
+from lapse_runtime.database import INDEXED_PLANS, local_settings
+from lapse_runtime.node import Node
+from lapse_runtime.store import claims
+from lapse_runtime.store.schedules import Slot, add_slots, stored_schedule
+from lapse_schemas import limits, triggers
+from lapse_schemas.definitions import Schedule
+from lapse_schemas.errors import Invalid
+from lapse_schemas.units import MICROSECOND, to_micros
+
+PLAN_AHEAD = LOOK_AHEAD * MICROSECOND + timedelta(seconds=1)
+SCHEDULES_AT_ONCE = 500
+SLOTS_AT_ONCE = 10_000
+_SETTINGS = local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'3s'")
+
+
+class Plan(NamedTuple):
+    slots: list[datetime]
+    next_at: datetime | None
+    dropped_before: datetime | None  # missed slots before this one are not even made timers
+
+
+def plan(schedule: Schedule, next_at: datetime, now: datetime) -> Plan:
+    """Which missed slots run is decided when they are claimed. This only bounds their number."""
+    missed, since = [], next_at
+    if not schedule.delay and next_at < now - schedule.grace:
+        since = now - schedule.grace
+        most = limits.MISSED_FIRINGS if schedule.missed == "all" else 1
+        missed = triggers.last_slots(schedule, next_at, since, most)
+    dropped_before = missed[0] if missed and missed[0] > next_at else None
+    slots = list(missed)
+    for slot in triggers.slots(schedule, next_at, since):
+        if slot > now + PLAN_AHEAD or len(slots) >= SLOTS_AT_ONCE:
+            return Plan(slots, slot, dropped_before)
+        slots.append(slot)
+    return Plan(slots, None, dropped_before)
+
+
+async def plan_once(node: Node) -> float | None:
+    async with node.db.transaction() as session:
+        await session.execute(_SETTINGS)
+        names = await session.fetchval(
+            """
+            SELECT array_agg(name) FROM (
+                SELECT name FROM lapse.schedule
+                WHERE next_at <= statement_timestamp() + make_interval(secs => $1)
+                ORDER BY next_at LIMIT $2 FOR UPDATE SKIP LOCKED
+            ) due""",
+            PLAN_AHEAD.total_seconds(),
+            SCHEDULES_AT_ONCE,
+        )
+        if not names:
+            return None
+        # Read after locking, so that an edit which has just committed is seen whole.
+        rows = await session.fetch(
+            """
+            SELECT name, plan, next_at, fields::text, statement_timestamp()
+            FROM lapse.schedule JOIN lapse.definition USING (name)
+            WHERE kind = 'schedule' AND name = ANY ($1)""",
+            names,
+        )
+        slots: list[Slot] = []
+        advanced: dict[str, datetime | None] = {}
+        for name, plan_id, next_at, fields, now in rows:
+            if len(slots) >= SLOTS_AT_ONCE:
+                break
+            try:
+                schedule = stored_schedule(fields)
+            except Invalid as error:
+                node.troubles.report(f"schedule.{name}", "planning", str(error))
+                continue
+            planned = plan(schedule, next_at, now)
+            slots += (Slot(name, schedule, plan_id, slot) for slot in planned.slots)
+            advanced[name] = planned.next_at
+            if planned.dropped_before:
+                gap = _gap(name, next_at, planned.dropped_before, now)
+                await claims.record(session, node.name, schedule.action, [gap])
+        await add_slots(session, slots)
+        await session.execute(
+            """
+            UPDATE lapse.schedule SET next_at = advanced.next_at
+            FROM unnest($1::text[], $2::timestamptz[]) AS advanced (name, next_at)
+            WHERE schedule.name = advanced.name""",
+            list(advanced),
+            list(advanced.values()),
+        )
+    return 0 if len(advanced) == SCHEDULES_AT_ONCE or len(slots) >= SLOTS_AT_ONCE else None
+
+
+def _gap(name: str, first: datetime, before: datetime, now: datetime) -> claims.Attempt:
+    claim = claims.Claim(0, "", name, first, "{}", "schedule", name)
+    reason = f"Every firing from this one until before {before.isoformat()} was missed."
+    return claims.Attempt(claim, "missed", to_micros(now), to_micros(now), reason)

@@ -1,0 +1,25 @@
+"""The producer role."""
+
+from functools import partial
+
+from lapse_producer import janitor, monitor
+from lapse_producer.lookout import Lookout
+from lapse_producer.planner import plan_once
+from lapse_runtime.channel import Outlet
+from lapse_runtime.loops import repeat, running
+from lapse_runtime.node import Node
+
+
+async def run_producer(node: Node, outlet: Outlet) -> None:
+    """Run until the node stops. There is nothing to drain: the next owner scans afresh."""
+    node.presence.me.scans = True
+    async with running(
+        outlet.run(),
+        Lookout(node, outlet).run(),
+        repeat("planner", partial(plan_once, node), 0.1),
+        repeat("recovery", partial(janitor.recover_from_deaths, node), 0.5),
+        repeat("monitor", partial(monitor.measure, node), 5),
+        repeat("pruning", partial(janitor.prune, node), 30),
+    ):
+        await node.stopping.wait()
+    node.presence.me.scans = False
