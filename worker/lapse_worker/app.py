@@ -1,0 +1,125 @@
+"""`lapse.App`: the user's handlers, hooks and shared resources."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any, Literal, TypeVar, get_args
+
+from lapse_schemas.definitions import Action
+from lapse_schemas.definitions.base import check_name
+from lapse_schemas.errors import did_you_mean
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Event = Literal["fired", "veto", "before_run", "after_run", "missed", "gave_up"]
+Lifespan = Callable[["App"], AbstractAsyncContextManager[Any]]
+
+DEFAULT_BATCH = 500
+_HOOK_PARAMETERS = {"after_run": ("firing", "result", "error"), "gave_up": ("firing", "error")}
+
+
+@dataclass(frozen=True)
+class Handler:
+    function: Callable[..., Any]
+    transactional: bool
+    batch: int | None  # the most firings in a list, or None if it takes one at a time
+    options: Action
+
+
+@dataclass(frozen=True)
+class Hook:
+    event: Event
+    function: Callable[..., Any]
+    action: str | None
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    candidates = function, type(function).__call__
+    return any(map(inspect.iscoroutinefunction, candidates))
+
+
+class App:
+    """Point a worker at one with `LAPSE_APP=module:attribute`.
+
+    `lifespan(app)` is an async context manager that is open while the worker runs. It may put
+    shared resources on `app.state`.
+    """
+
+    def __init__(self, *, lifespan: Lifespan | None = None) -> None:
+        self.handlers: dict[str, Handler] = {}
+        self.hooks: list[Hook] = []
+        self.state = SimpleNamespace()
+        self._lifespan = lifespan
+
+    def action(
+        self,
+        name: str,
+        *,
+        transactional: bool = False,
+        batch: bool | int = False,
+        retries: int | None = None,
+        backoff: str | timedelta | None = None,
+        max_backoff: str | timedelta | None = None,
+        timeout: str | timedelta | None = None,
+        concurrency: int | None = None,
+        too_late: str | timedelta | None = None,
+    ) -> Callable[[Function], Function]:
+        """Register a handler. `[action.<name>]` in a definitions file overrides these options."""
+        if not isinstance(name, str):
+            raise TypeError('An action needs a name. Write @app.action("its_name").')
+        if not 0 <= batch <= 10_000:
+            raise ValueError("batch must be True, or the most firings in a list, up to 10,000.")
+        options = Action.parse(
+            {
+                "retries": retries,
+                "backoff": backoff,
+                "max_backoff": max_backoff,
+                "timeout": timeout,
+                "concurrency": concurrency,
+                "too_late": too_late,
+            },
+            f"action.{check_name(name)}",
+        )
+
+        def register(function: Function) -> Function:
+            if name in self.handlers:
+                raise ValueError(f"The action {name!r} already has a handler.")
+            if transactional and not is_async(function):
+                raise TypeError(f"The transactional handler of {name!r} must be `async def`.")
+            first = "firings" if batch else "firing"
+            _check_parameters(function, (first, "db") if transactional else (first,))
+            size = DEFAULT_BATCH if batch is True else batch or None
+            self.handlers[name] = Handler(function, transactional, size, options)
+            return function
+
+        return register
+
+    def on(self, event: Event, *, action: str | None = None) -> Callable[[Function], Function]:
+        """Register a hook, for one action or for all."""
+        if event not in (events := get_args(Event)):
+            cure = did_you_mean(str(event), events) or f" The events are: {', '.join(events)}."
+            raise ValueError(f"{event!r} is not an event.{cure}")
+
+        def register(function: Function) -> Function:
+            _check_parameters(function, _HOOK_PARAMETERS.get(event, ("firing",)))
+            self.hooks.append(Hook(event, function, action))
+            return function
+
+        return register
+
+    def lifespan(self) -> AbstractAsyncContextManager[Any]:
+        return self._lifespan(self) if self._lifespan else nullcontext()
+
+    def announced(self) -> dict[str, bool]:
+        """Each handler's name, and whether it is transactional."""
+        return {name: handler.transactional for name, handler in self.handlers.items()}
+
+
+def _check_parameters(function: Callable[..., Any], parameters: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        name = getattr(function, "__name__", function)
+        raise TypeError(f"{name} must take ({', '.join(parameters)}).") from None

@@ -1,0 +1,70 @@
+"""The quickest way to expire rows: one guarded statement, with no locking pass before it.
+
+It is a bet that nothing is special about the batch. At a locked row, a bad row or a renewal it
+rolls back, and the careful way takes over for a while.
+"""
+
+import time
+
+import asyncpg
+
+from lapse_runtime import faults, metrics
+from lapse_runtime.database import local_settings
+from lapse_runtime.node import Node
+from lapse_runtime.store import gate
+from lapse_runtime.store.tables import ExpirySql
+from lapse_schemas.hints import Key
+from lapse_schemas.units import from_micros
+from lapse_worker.executor import CLAIM_SETTINGS
+from lapse_worker.hold import Chunk
+from lapse_worker.job import TransactionalJob
+from lapse_worker.pace import Pace
+
+_SETTINGS = CLAIM_SETTINGS + local_settings(lock_timeout="'5ms'", statement_timeout="'1s'")
+MOST_BATCHES_TO_SIT_OUT = 64
+
+
+class _NotPlain(Exception):
+    pass
+
+
+class Direct:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._sit_out = 0
+        self._penalty = 0
+
+    async def run(
+        self, job: TransactionalJob, sql: ExpirySql, chunk: Chunk, pace: Pace
+    ) -> list[Key]:
+        """Return the keys that it did not change."""
+        if self._sit_out:
+            self._sit_out -= 1
+            return chunk.keys
+        node, dues = self._node, sorted(chunk.dues)
+        opened, started = time.monotonic(), node.clock.micros()
+        try:
+            async with node.db.transaction() as session:
+                await gate.enter(session, _SETTINGS, job.revision)
+                sent = time.monotonic()
+                [(size, changed, stands)] = await session.connection.fetch(
+                    sql.change_directly,
+                    *(chunk.keys, node.name, from_micros(dues[0]), from_micros(dues[-1])),
+                )
+                if not stands:
+                    raise _NotPlain
+                took = time.monotonic() - sent
+        except (_NotPlain, asyncpg.PostgresError) as error:
+            if faults.is_outage(error):
+                raise
+            self._sit_out = self._penalty
+            self._penalty = min(2 * self._penalty + 1, MOST_BATCHES_TO_SIT_OUT)
+            return chunk.keys
+        self._penalty //= 2
+        if size:
+            source = str(job.id)
+            pace.observe(size, took)
+            metrics.OUTCOMES.labels(source, "done").inc(size)
+            metrics.LATENESS.observe(source, started, dues[-size:])
+            metrics.CLAIM_SECONDS.labels(source).observe(time.monotonic() - opened)
+        return [] if size == len(chunk.keys) else list(set(chunk.keys).difference(changed or ()))

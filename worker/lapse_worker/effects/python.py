@@ -1,0 +1,43 @@
+"""Effects that are a user's Python handler."""
+
+from collections.abc import Sequence
+
+from lapse_runtime.database import Session
+from lapse_runtime.store.claims import Claim
+from lapse_worker.app import Handler, is_async
+from lapse_worker.calling import awaitable
+from lapse_worker.effects import Inside, Outside
+
+# Each firing has a savepoint, and past 64 of those every other session's reads slow down.
+SAVEPOINTS = 50
+ASYNC_CONCURRENCY = 1_000
+THREAD_CONCURRENCY = 32
+
+
+def transactional(action: str, handler: Handler) -> Inside:
+    function = handler.function
+
+    async def run_one(session: Session, claims: Sequence[Claim]) -> object:
+        return await function(claims[0].firing(action), session.connection)
+
+    async def run_list(session: Session, claims: Sequence[Claim]) -> object:
+        return await function([claim.firing(action) for claim in claims], session.connection)
+
+    if handler.batch:
+        return Inside(run_list, "python", handler.batch)
+    return Inside(run_one, "python", SAVEPOINTS, takes_many=False)
+
+
+def leased(action: str, handler: Handler) -> Outside:
+    function = awaitable(handler.function)
+
+    async def run_one(claims: Sequence[Claim]) -> Sequence[object]:
+        return [await function(claims[0].firing(action))]
+
+    async def run_list(claims: Sequence[Claim]) -> Sequence[object]:
+        return [await function([claim.firing(action) for claim in claims])] * len(claims)
+
+    concurrency = ASYNC_CONCURRENCY if is_async(handler.function) else THREAD_CONCURRENCY
+    if handler.batch:
+        return Outside(run_list, max(ASYNC_CONCURRENCY, handler.batch), handler.batch)
+    return Outside(run_one, concurrency)

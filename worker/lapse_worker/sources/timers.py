@@ -1,0 +1,154 @@
+"""Claiming the timers of one action, schedules' firings among them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from lapse_runtime.database import Session
+from lapse_runtime.node import Node
+from lapse_runtime.store import timers
+from lapse_runtime.store.claims import Attempt, Claim
+from lapse_runtime.store.schedules import stored_schedule
+from lapse_schemas.definitions import Action
+from lapse_schemas.hints import Key
+from lapse_schemas.units import format_duration, from_micros, to_micros
+from lapse_worker.sources import Claimed
+from lapse_worker.sources.turns import LastRun, Turn, Waiting, take_turn
+
+_HINTED_SCHEDULES = """
+SELECT source, fields::text, schedule.plan, next_at, statement_timestamp()
+FROM (SELECT DISTINCT source FROM lapse.timer
+      WHERE id = ANY ($1::bigint[]) AND (origin = 'schedule') IS TRUE) hinted
+LEFT JOIN lapse.definition ON kind = 'schedule' AND definition.name = source
+LEFT JOIN lapse.schedule ON schedule.name = source
+"""
+_LOCK_LAST_RUNS = """
+SELECT name, started_at, ended_at, leased_timer IS NOT NULL, queued_timer FROM lapse.schedule_run
+WHERE name = ANY ($1) FOR UPDATE SKIP LOCKED
+"""
+_DUE_SLOTS = """
+SELECT source, id, run_at, plan, attempt FROM lapse.timer
+WHERE origin = 'schedule' AND source = ANY ($1) AND run_at <= $3 AND (action = $2) IS TRUE
+ORDER BY source, run_at, id
+"""
+_NOTE_QUEUED = "UPDATE lapse.schedule_run SET queued_timer = $2 WHERE name = $1"
+_NOTE_RUNS = """
+UPDATE lapse.schedule_run SET started_at = run.started_at, ended_at = run.ended_at,
+                              leased_timer = run.leased_timer
+FROM unnest($1::text[], $2::timestamptz[], $3::timestamptz[], $4::bigint[])
+     AS run (name, started_at, ended_at, leased_timer)
+WHERE schedule_run.name = run.name
+"""
+_NEXT_IN_LINE = """
+SELECT id, run_at FROM unnest($1::text[]) AS ended (name), LATERAL (
+    SELECT id, run_at FROM lapse.timer
+    WHERE origin = 'schedule' AND source = name AND (action = $2) IS TRUE
+      AND run_at <= statement_timestamp() + interval '100ms'
+    ORDER BY run_at LIMIT 1
+) next ORDER BY run_at
+"""
+
+
+class TimerSource:
+    def __init__(self, node: Node, action: str, policy: Action) -> None:
+        self._node = node
+        self._action = action
+        self._too_late = policy.too_late
+
+    async def claim(self, session: Session, keys: list[Key]) -> Claimed:
+        claimed = Claimed(await timers.take(session, self._action, keys, of_schedules=False))
+        if len(claimed.claims) < len(keys):
+            await self._claim_slots(session, keys, claimed)
+        if self._too_late:
+            now = self._node.clock.micros()
+            limit = from_micros(now) - self._too_late
+            reason = f"It was later than `too_late`, {format_duration(self._too_late)}."
+            claimed.passed_over += [
+                Attempt(claim, "missed", now, now, reason)
+                for claim in claimed.claims
+                if claim.due_at < limit
+            ]
+            claimed.claims = [claim for claim in claimed.claims if claim.due_at >= limit]
+        return claimed
+
+    async def _claim_slots(self, session: Session, keys: list[Key], claimed: Claimed) -> None:
+        """A hint stands for its schedule: all that is due there is weighed, earliest first."""
+        hinted = {}
+        for name, fields, plan, next_at, now in await session.fetch(_HINTED_SCHEDULES, keys):
+            schedule = stored_schedule(fields) if fields else None
+            # While the planner is still catching up, we cannot know which slot was missed last.
+            if not (schedule and next_at and next_at < now - schedule.grace):
+                hinted[name] = schedule, plan
+        if not hinted:
+            return
+        exclusive = [name for name, (s, _) in hinted.items() if s and s.on_overlap != "allow"]
+        last_runs = {
+            name: LastRun(*last) for name, *last in await session.fetch(_LOCK_LAST_RUNS, exclusive)
+        }
+        claimed.exclusive = set(last_runs)
+        ours = list(hinted.keys() - exclusive | last_runs.keys())
+        due = defaultdict(list)
+        for name, *waiting in await session.fetch(_DUE_SLOTS, ours, self._action, now):
+            due[name].append(Waiting(*waiting))
+
+        whole, wanted, queued = Turn(), set(keys), []
+        for name, waiting in due.items():
+            last = last_runs.get(name, LastRun())
+            turn = take_turn(*hinted[name], waiting, last, now)
+            whole.run += [each for each in turn.run if name in last_runs or each in wanted]
+            whole.passed_over |= turn.passed_over
+            if turn.queued != last.queued:
+                queued.append((name, turn.queued))
+        if queued:
+            await session.executemany(_NOTE_QUEUED, queued)
+
+        ids = [*whole.run, *whole.passed_over]
+        taken = await timers.take(session, self._action, ids, of_schedules=True)
+        for claim in sorted(taken, key=lambda claim: claim.due_at):
+            if schedule := hinted[claim.source][0]:
+                claim.payload = msgspec.json.encode(schedule.payload).decode()
+            if verdict := whole.passed_over.get(int(claim.row)):
+                moment = to_micros(now)
+                claimed.passed_over.append(Attempt(claim, verdict[0], moment, moment, verdict[1]))
+            else:
+                claimed.claims.append(claim)
+
+    async def apply(self, session: Session, claims: Sequence[Claim]) -> None:
+        """Claiming has already deleted them."""
+
+    async def settle(
+        self,
+        session: Session,
+        claimed: Claimed,
+        attempts: Sequence[Attempt],
+        unstarted: Sequence[Claim],
+    ) -> None:
+        runs = [
+            (each.claim.source, from_micros(each.started), from_micros(each.ended), None)
+            for each in (attempts if claimed.exclusive else ())
+            if claimed.is_exclusive(each.claim)
+        ]
+        await self._note_runs(session, runs)
+        outcomes = [*claimed.passed_over, *attempts]
+        await timers.settle(session, self._node.name, self._action, outcomes, unstarted)
+
+    async def note_leased(self, session: Session, claimed: Claimed) -> None:
+        """Without the lock that a transactional run keeps, this is what says "running"."""
+        now = self._node.clock.now()
+        runs = [
+            (claim.source, now, None, claim.row)
+            for claim in (claimed.claims if claimed.exclusive else ())
+            if claimed.is_exclusive(claim)
+        ]
+        await self._note_runs(session, runs)
+
+    async def _note_runs(self, session: Session, runs: Sequence[tuple[object, ...]]) -> None:
+        if runs:
+            await session.execute(_NOTE_RUNS, *zip(*runs, strict=True))
+
+    async def next_in_line(self, attempts: Sequence[Attempt]) -> list[tuple[int, int]]:
+        """The id and time of firings that waited for these runs, and need not wait for a scan."""
+        ended = {each.claim.source for each in attempts if each.claim.origin == "schedule"}
+        rows = await self._node.db.fetch(_NEXT_IN_LINE, list(ended), self._action) if ended else []
+        return [(timer, to_micros(run_at)) for timer, run_at in rows]

@@ -1,0 +1,132 @@
+"""Running chunks whose effect commits with the claim, and so happens exactly once."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import asyncpg
+
+from lapse_runtime import faults, metrics
+from lapse_runtime.database import TIMEOUT, Session
+from lapse_runtime.loops import Signal
+from lapse_runtime.node import Node
+from lapse_runtime.store import gate
+from lapse_runtime.store.claims import Attempt, Claim
+from lapse_schemas.firing import GiveUp
+from lapse_schemas.hints import Key
+from lapse_worker.batch import DEFAULT_TIMEOUT, Batch, Split, TransactionEnded
+from lapse_worker.direct import Direct
+from lapse_worker.executor import CLAIM_SETTINGS, Busy, Executor
+from lapse_worker.hold import Chunk, Hold
+from lapse_worker.job import TransactionalJob
+from lapse_worker.pace import Pace
+from lapse_worker.sources.rows import RowSource
+
+SET_WISE_AT_ONCE = 2  # enough to keep the server busy, and a good guest
+LONG_RUN = 1.0
+_TAKE_SLOT = """
+SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1, slot) LIMIT 1
+"""
+
+
+class Transactional(Executor):
+    def __init__(self, node: Node, hold: Hold, room_freed: Signal) -> None:
+        super().__init__(node, hold, room_freed)
+        self._open = 0
+        self._direct = Direct(node)
+        self._row_pace = Pace(target=0.025, least=20)
+        self._action_pace = Pace(target=0.05, least=1)
+        self._may_defer = True
+        self._recheck_deferrable_at = 0.0
+
+    def room(self, job: TransactionalJob) -> int:
+        effect = job.effect
+        # No action may take more than half of the connections, however slow it is.
+        at_once = SET_WISE_AT_ONCE if effect.author == "lapse" else self._node.db.size // 2
+        if self._open >= min(at_once, job.policy.concurrency or at_once):
+            return 0
+        is_list_handler = effect.author == "python" and effect.takes_many
+        return effect.most if is_list_handler else min(effect.most, self._pace(job).size)
+
+    def _pace(self, job: TransactionalJob) -> Pace:
+        return self._row_pace if job.effect.author == "lapse" else self._action_pace
+
+    async def run(self, job: TransactionalJob, chunk: Chunk) -> None:
+        self._open += 1
+        # A long run must not keep its batch unanswered: the sweep would wait for it.
+        long_run = asyncio.get_running_loop().call_later(LONG_RUN, chunk.release)
+        try:
+            keys = chunk.keys
+            if isinstance(job.source, RowSource) and job.source.sql.can_change_directly:
+                keys = await self._direct.run(job, job.source.sql, chunk, self._row_pace)
+            if keys:
+                await self._conclude(job, await self._run_or_split(job, chunk, keys))
+        finally:
+            long_run.cancel()
+            self._open -= 1
+
+    async def _run_or_split(
+        self, job: TransactionalJob, chunk: Chunk, keys: list[Key]
+    ) -> list[Attempt]:
+        try:
+            return await self._transact(job, chunk, keys)
+        except Split as split:
+            most = split.most
+        except TransactionEnded:
+            if len(keys) == 1:
+                refusal = replace(job.effect, run=_refuse_ended_transaction)
+                return await self._transact(replace(job, effect=refusal), chunk, keys)
+            most = 1
+        except asyncpg.PostgresError as error:
+            shared = faults.is_outage, faults.is_contention, faults.is_definition_fault
+            if len(keys) == 1 or any(is_so(error) for is_so in shared):
+                raise
+            most = len(keys) // 2
+        self._hold.put_back(chunk, keys, most)
+        return []
+
+    async def _transact(
+        self, job: TransactionalJob, chunk: Chunk, keys: list[Key]
+    ) -> list[Attempt]:
+        node, opened = self._node, time.monotonic()
+        timeout = (job.policy.timeout or DEFAULT_TIMEOUT).total_seconds() if job.action else 60
+        async with node.db.transaction(timeout + 2 * TIMEOUT) as session:
+            async with asyncio.timeout(TIMEOUT):
+                await gate.enter(session, CLAIM_SETTINGS, job.revision)
+                await self._take_slot(session, job)
+                claiming = time.monotonic()
+                claimed = await job.source.claim(session, keys)
+                batch = Batch(job, session, node.clock, await self._has_deferrable(session))
+            if claimed.claims:
+                started = claiming if job.effect.author == "lapse" else time.monotonic()
+                try:
+                    await batch.run(claimed)
+                finally:
+                    self._pace(job).observe(batch.tried, time.monotonic() - started)
+            unstarted = batch.contended + batch.slow + batch.unreached
+            await job.source.settle(session, claimed, batch.attempts, unstarted)
+        self._hold.put_back(chunk, [claim.row for claim in batch.slow], most=1)
+        self._hold.put_back(chunk, [claim.row for claim in batch.unreached])
+        metrics.CLAIM_SECONDS.labels(job.id).observe(time.monotonic() - opened)
+        metrics.STALE_HINTS.labels(job.id).inc(max(0, len(keys) - len(claimed.claims)))
+        return claimed.passed_over + batch.attempts
+
+    async def _take_slot(self, session: Session, job: TransactionalJob) -> None:
+        if slots := job.policy.concurrency:
+            lock = gate.lock_id(session.namespace, f"slots {job.action}")
+            if not await session.fetchval(_TAKE_SLOT, lock, slots):
+                raise Busy
+
+    async def _has_deferrable(self, session: Session) -> bool:
+        """Where nothing can be deferred, each firing is spared the check."""
+        if time.monotonic() > self._recheck_deferrable_at:
+            self._may_defer = await session.fetchval(
+                "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable)"
+            )
+            self._recheck_deferrable_at = time.monotonic() + 2
+        return self._may_defer
+
+
+async def _refuse_ended_transaction(session: Session, claims: Sequence[Claim]) -> None:
+    raise GiveUp("The handler ran COMMIT or ROLLBACK. Return to commit, and raise to roll back.")

@@ -1,0 +1,167 @@
+"""The worker role: take in hints, run each source's loop, send receipts, and drain."""
+
+import asyncio
+from functools import partial
+
+import msgspec
+
+from lapse_runtime import metrics
+from lapse_runtime.catalog import register_handlers
+from lapse_runtime.channel import Finished, Inlet
+from lapse_runtime.clock import SECOND
+from lapse_runtime.logs import Throttle, log
+from lapse_runtime.loops import Signal, repeat, running, task_group
+from lapse_runtime.node import Node
+from lapse_schemas import hints
+from lapse_schemas.hints import Hints, Key, SourceId
+from lapse_worker.app import App
+from lapse_worker.hold import Held
+from lapse_worker.job import Jobs
+from lapse_worker.lease import LeaseKeeper
+from lapse_worker.runner import Runner
+
+# What is turned away gets no receipt, so its producer sends it again.
+MOST_HELD_BYTES = 48 * 2**20
+OLDEST_USEFUL = 15 * SECOND  # by then it was sent again or dealt with, so a replay costs nothing
+FURTHEST_AHEAD = 60 * SECOND
+
+
+class Worker:
+    def __init__(self, node: Node, inlet: Inlet, app: App) -> None:
+        self._node = node
+        self._inlet = inlet
+        self._app = app
+        self._jobs = Jobs(node, app)
+        self._keeper = LeaseKeeper(node)
+        self._runners: dict[SourceId, Runner] = {}
+        self._loops: list[asyncio.Task[None]] = []
+        self._held: dict[int, list[Finished]] = {}
+        self._held_bytes = 0
+        self._receipts: list[int] = []
+        self._has_receipts = Signal()
+        self._throttle = Throttle()
+        self._announced = False
+        node.checks["worker"] = lambda: None if self._announced else "is starting"
+
+    async def run(self) -> None:
+        node = self._node
+        async with (
+            self._app.lifespan(),
+            running(
+                self._announce_handlers(),
+                repeat("receipts", self._send_receipts, 0.01),
+                repeat("leases", self._keeper.cancel_lost, 0.1),
+            ),
+            task_group() as self._tasks,
+        ):
+            node.presence.me.handlers = list(self._app.handlers)
+            node.presence.me.has_kafka = bool(node.settings.kafka_brokers)
+            self._loops.append(
+                self._tasks.create_task(self._inlet.receive(self._deliver, self._assigned))
+            )
+            await node.stopping.wait()
+            self._assigned([])
+            for loop in self._loops:
+                loop.cancel()
+            await self._drain()
+
+    async def _announce_handlers(self) -> None:
+        async def announce() -> None:
+            async with self._node.db.transaction() as session:
+                await register_handlers(session, self._app.announced())
+            self._announced = True
+
+        await repeat("handlers", announce, 3600)
+
+    def _assigned(self, partitions: list[int]) -> None:
+        self._node.presence.me.partitions = [] if self._node.stopping.is_set() else partitions
+
+    def _deliver(self, message: bytes, finished: Finished) -> None:
+        if self._node.stopping.is_set():
+            return None
+        try:
+            batch = hints.decode(message)
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return self._reject("unreadable", finished)
+        if reason := self._objection(batch):
+            return self._reject(reason, finished)
+        if batch.id in self._held:
+            return self._held[batch.id].append(finished)
+        self._held[batch.id] = [finished]
+        self._count(batch, +1)
+        held = Held(batch.lane, partial(_keys, batch), batch.due_at, partial(self._finish, batch))
+        return self._runner(SourceId(batch.kind, batch.name)).hold(held)
+
+    def _objection(self, batch: Hints) -> str | None:
+        node, now = self._node, self._node.clock.micros()
+        if batch.installation != node.catalog.installation:
+            return "foreign" if now - batch.sent_at < OLDEST_USEFUL else "old"
+        if now - batch.sent_at > OLDEST_USEFUL or max(batch.due_at) > now + FURTHEST_AHEAD:
+            return "old"
+        source = SourceId(batch.kind, batch.name)
+        if source in node.catalog.sources and not node.presence.me.can_serve(source, node.catalog):
+            return "no_handler"
+        # Fresh deadlines get room of their own, so that no backlog can shut them out.
+        room = MOST_HELD_BYTES * (2 if batch.lane == "fresh" else 1)
+        return "full" if self._held_bytes > room else None
+
+    def _reject(self, reason: str, finished: Finished) -> None:
+        metrics.REJECTED.labels(reason).inc()
+        if reason == "foreign" and self._throttle.allows(reason):
+            log.error(
+                "another database's Lapse writes to this topic, and the two take each other's "
+                "messages; give each its own LAPSE_NAMESPACE",
+                topic=self._node.settings.topic("deadlines"),
+            )
+        finished()
+
+    def _runner(self, source: SourceId) -> Runner:
+        if source not in self._runners:
+            runner = self._runners[source] = Runner(self._node, source, self._jobs, self._keeper)
+            self._loops.append(self._tasks.create_task(runner.run()))
+        return self._runners[source]
+
+    def _finish(self, batch: Hints) -> None:
+        for finished in self._held.pop(batch.id):
+            finished()
+        self._count(batch, -1)
+        self._receipts.append(batch.id)
+        self._has_receipts.wake()
+
+    def _count(self, batch: Hints, sign: int) -> None:
+        self._held_bytes += sign * batch.weight
+        metrics.HELD_KEYS.inc(sign * batch.size)
+
+    async def _send_receipts(self) -> None:
+        if not self._receipts:
+            await self._has_receipts.wait()
+        receipts, self._receipts = self._receipts, []  # if lost, their batches come again
+        await self._node.db.execute(
+            """
+            INSERT INTO lapse.receipt SELECT unnest($1::bigint[]) ORDER BY 1
+            ON CONFLICT DO NOTHING""",
+            receipts,
+        )
+
+    async def _drain(self) -> None:
+        """Let running firings end. Those that outlast the drain go back for another worker."""
+        if not (chunks := {task for runner in self._runners.values() for task in runner.chunks}):
+            return
+        log.info("draining", running=len(chunks))
+        _, late = await asyncio.wait(chunks, timeout=self._node.settings.drain.total_seconds())
+        if late:
+            log.warning("interrupting what is still running", running=len(late))
+            for lease in self._keeper.held.values():
+                lease.stop("The worker was shut down in mid-attempt.")
+            await asyncio.wait(late, timeout=1.5)
+            for task in late:
+                task.cancel()
+            await asyncio.wait(late, timeout=1.5)
+
+
+def _keys(batch: Hints) -> list[Key]:
+    try:
+        return hints.decode_keys(batch.keys)
+    except (msgspec.DecodeError, UnicodeError):
+        metrics.REJECTED.labels("unreadable").inc()
+        return []
