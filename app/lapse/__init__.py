@@ -1,1 +1,22 @@
 """Lapse makes things happen at their deadline, once, however many copies of it run."""
+
+from lapse.timers import Timer, cancel_timer, cancel_timers, set_timer, set_timers
+from lapse_schemas.cron import next_firings
+from lapse_schemas.errors import LapseError
+from lapse_schemas.firing import Firing, GiveUp, RetryAfter, Veto
+from lapse_worker.app import App
+
+__all__ = [
+    "App",
+    "Firing",
+    "GiveUp",
+    "LapseError",
+    "RetryAfter",
+    "Timer",
+    "Veto",
+    "cancel_timer",
+    "cancel_timers",
+    "next_firings",
+    "set_timer",
+    "set_timers",
+]

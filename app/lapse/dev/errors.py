@@ -1,7 +1,9 @@
 """What can go wrong with a private server. The messages are written for the user."""
 
+from lapse_schemas.errors import LapseError
 
-class DevError(Exception):
+
+class DevError(LapseError):
     """A private server could not be installed or started."""
 
 

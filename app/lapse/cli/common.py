@@ -1,0 +1,121 @@
+"""What the commands share: the database, the actor, and printing."""
+
+import os
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from lapse_schemas.errors import LapseError, Unavailable
+
+if TYPE_CHECKING:
+    from lapse.operations.stored import Actor
+    from lapse_runtime.database import Database
+
+Result = TypeVar("Result")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+cli = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lapse {version('lapse')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Lapse makes things happen at their deadline, once, however many copies of it run.
+
+    Settings come from LAPSE_* environment variables, starting with LAPSE_DATABASE_URL.
+    """
+
+
+def with_database(
+    operation: Callable[["Database"], Awaitable[Result]], *, migrated: bool = True
+) -> Result:
+    import asyncio
+
+    import asyncpg
+
+    from lapse_runtime import faults
+    from lapse_runtime.database import Database
+    from lapse_runtime.migrate import require_schema
+    from lapse_schemas.settings import Settings
+
+    async def run() -> Result:
+        async with Database(Settings.load()) as db:
+            if migrated:
+                await require_schema(db)
+            return await operation(db)
+
+    try:
+        return asyncio.run(run())
+    except Exception as error:
+        if faults.is_outage(error):
+            problem = faults.error_text(error).rstrip(".")
+            raise Unavailable(
+                f"Cannot use PostgreSQL: {problem}. Check LAPSE_DATABASE_URL, and that it is up."
+            ) from error
+        if isinstance(error, asyncpg.PostgresError):
+            raise LapseError(f"PostgreSQL refused: {faults.error_text(error)}") from error
+        raise
+
+
+def actor(via: str = "cli") -> "Actor":
+    from lapse.operations.stored import Actor
+
+    return Actor(os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}", via)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    typer.secho(printable(text), fg=colour)
+
+
+def complain(text: str) -> None:
+    typer.secho(printable(text), fg="red", err=True)
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, indent=2).decode())
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, header_style="dim")
+    for row in rows:
+        table.add_row(*(Text(printable(_cell(value))) for value in row))
+    if table.row_count:
+        console = Console(width=None if sys.stdout.isatty() else 10_000)
+        console.print(Text(title, style="bold"), table, "")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S %Z}"
+    return "-" if value is None else str(value)

@@ -1,0 +1,116 @@
+"""Applying definitions, and reading cron expressions."""
+
+import json
+import textwrap
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from lapse.cli.common import AsJson, actor, cli, print_json, say, with_database
+from lapse_schemas import cron, limits
+from lapse_schemas.errors import Invalid, LapseError
+
+if TYPE_CHECKING:
+    from lapse.operations.apply import Applied
+    from lapse_runtime.database import Database
+
+_MARKS = {
+    "create": ("+", "green"),
+    "edit": ("~", "yellow"),
+    "delete": ("-", "red"),
+    "unchanged": ("=", None),
+}
+
+
+@cli.command()
+def apply(
+    file: Annotated[Path, typer.Argument(help="A TOML file of definitions.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the SQL and what is overdue; store nothing.")
+    ] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Delete applied definitions that the file lacks.")
+    ] = False,
+    create_indexes: Annotated[
+        bool, typer.Option("--create-indexes", help="Create missing indexes, concurrently.")
+    ] = False,
+    prefer: Annotated[
+        Literal["file", "console"] | None,
+        typer.Option(help="Which side wins where both have changed a field."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check definitions against the database, show the difference, and store all or nothing."""
+    from lapse.operations import apply as applying
+    from lapse_worker.loading import load_app
+
+    try:
+        with file.open("rb") as opened:
+            content = opened.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise LapseError(f"Cannot read {file}: {error.strerror}.") from None
+    options = applying.Options(dry_run, prune, create_indexes, prefer)
+
+    async def run(db: "Database") -> list["Applied"]:
+        handlers = load_app(db.settings.app).announced()
+        try:
+            return await applying.apply(db, content, actor("apply"), options, handlers, _announce)
+        except Invalid as error:
+            raise LapseError(f"{error}\n\nNothing in {file} was applied.") from None
+
+    report = with_database(run)
+    if as_json:
+        return print_json(report)
+    for applied in report:
+        _print_applied(applied, dry_run)
+    changes = sum(applied.outcome != "unchanged" for applied in report)
+    verb = "would change (dry run)" if dry_run else "changed"
+    return say(f"{changes:,} of {len(report):,} definitions {verb}.")
+
+
+def _announce(statement: str) -> None:
+    typer.echo(f"Running {statement}", err=True)
+
+
+def _print_applied(applied: "Applied", dry_run: bool) -> None:
+    sql = applied.sql if dry_run else None
+    if applied.outcome == "unchanged" and not (sql or applied.notes):
+        return
+    mark, colour = _MARKS[applied.outcome]
+    say(f"{mark} {applied.definition}", colour)
+    details = []
+    for field, sides in applied.changed.items() if applied.outcome != "delete" else ():
+        before, after = (json.dumps(side, ensure_ascii=False) for side in sides)
+        details.append(f"{field} = {after}" + (f"  (was {before})" if sides[0] is not None else ""))
+    if sql:
+        details.append(f"SQL:\n{textwrap.indent(sql, '    ')}")
+    if applied.overdue is not None:
+        details.append(f"Overdue now: {applied.overdue:,} rows")
+    if details := details + applied.notes:
+        say(textwrap.indent("\n".join(details), "    "))
+
+
+@cli.command("next")
+def next_firings(
+    expression: Annotated[str, typer.Argument(metavar="CRON", help="In quotes.")],
+    zone: Annotated[str, typer.Option(help="Such as Asia/Seoul.")] = "UTC",
+    dialect: Annotated[cron.Dialect | None, typer.Option(case_sensitive=False)] = None,
+    count: Annotated[int, typer.Option(min=1, max=10_000)] = 5,
+    after: Annotated[str | None, typer.Option(help="A time with its offset. Default: now.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read a cron expression out in English, and list its coming firings."""
+    try:
+        start = datetime.fromisoformat(after) if after else datetime.now(UTC)
+        reading = cron.parse(expression, dialect).describe()
+        firings = cron.next_firings(expression, zone, start, count, dialect)
+    except ValueError as error:
+        raise LapseError(str(error)) from None
+    if not firings:
+        raise LapseError(f"{reading}: this can never fire. There is no such date to come.")
+    if as_json:
+        return print_json({"reading": reading, "zone": zone, "next": firings})
+    say(f"{reading} ({zone})")
+    return say("\n".join(f"  {firing:%a} {firing.isoformat(sep=' ')}" for firing in firings))

@@ -1,0 +1,81 @@
+"""Setting up and running the fleet."""
+
+from typing import TYPE_CHECKING
+
+from lapse.cli.common import cli, say, with_database
+from lapse_schemas.errors import Unavailable
+
+if TYPE_CHECKING:
+    from lapse.roles import Role
+    from lapse_runtime.database import Database
+
+SERVER_WAIT = 30
+
+
+@cli.command()
+def migrate() -> None:
+    """Create or upgrade the schema and the topics. Safe to repeat, and to race."""
+    with_database(_migrate, migrated=False)
+
+
+async def _migrate(db: "Database") -> None:
+    from aiokafka.errors import KafkaError
+
+    from lapse_runtime import faults, kafka, logs
+    from lapse_runtime.loops import once_reachable
+    from lapse_runtime.migrate import migrate
+    from lapse_schemas.migrations import VERSION
+
+    logs.configure(db.settings, "migrate")
+    found = await once_reachable("PostgreSQL", lambda: migrate(db), SERVER_WAIT)
+    say(f"The schema {db.namespace} is {'already' if found == VERSION else 'now'} up to date.")
+    if not db.settings.kafka_brokers:
+        return say("LAPSE_KAFKA_BROKERS is not set, so there are no topics to create.")
+    try:
+        created = await once_reachable(
+            "Kafka", lambda: kafka.ensure_topics(db.settings), SERVER_WAIT
+        )
+    except (KafkaError, OSError) as error:
+        problem = faults.error_text(error)
+        raise Unavailable(f"Cannot use Kafka: {problem}. Check LAPSE_KAFKA_BROKERS.") from error
+    return say(f"Created the topics {', '.join(created)}." if created else "The topics exist.")
+
+
+@cli.command()
+def producer() -> None:
+    """Find upcoming deadlines and send them to workers. Run any number."""
+    _run("producer")
+
+
+@cli.command()
+def worker() -> None:
+    """Act on deadlines as they come. Run any number."""
+    _run("worker")
+
+
+@cli.command()
+def api() -> None:
+    """Serve the REST API and the console."""
+    _run("api")
+
+
+@cli.command()
+def standalone() -> None:
+    """Run every role in one process, with PostgreSQL only."""
+    _run("standalone")
+
+
+def _run(role: "Role") -> None:
+    import os
+    import sys
+
+    import uvloop
+
+    from lapse import roles
+    from lapse_schemas.settings import Settings
+
+    uvloop.run(roles.run(Settings.load(), role))
+    sys.stdout.flush()
+    # A plain `def` handler that outlasted the drain cannot be stopped, and Python would wait for
+    # its thread while another worker repeats the firing.
+    os._exit(0)

@@ -1,0 +1,193 @@
+"""Looking at a running installation, and steering it."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lapse.cli.common import AsJson, actor, cli, print_json, print_table, say, with_database
+from lapse_schemas.errors import LapseError
+
+if TYPE_CHECKING:
+    from lapse.operations.failures import Selection
+
+Name = Annotated[str | None, typer.Argument(help="An expiry or a schedule.")]
+Group = Annotated[str | None, typer.Option(help="Every schedule of this group instead.")]
+Ids = Annotated[
+    list[int] | None, typer.Argument(min=1, max=2**63 - 1, help="From `lapse failures`.")
+]
+Source = Annotated[str | None, typer.Option(help="Those of this expiry, schedule or action.")]
+Every = Annotated[bool, typer.Option("--all", help="Every failure.")]
+
+
+@cli.command()
+def status(as_json: AsJson = False) -> None:
+    """Show the instances, and what is overdue, paused, parked or broken."""
+    from lapse.operations.status import status
+
+    report = with_database(status)
+    if as_json:
+        return print_json(report)
+    print_table(
+        "Instances",
+        ["name", "version", "started", "partitions"],
+        [(i.name, i.version, i.started_at, len(i.partitions) or None) for i in report.instances],
+    )
+    for title, sources in [("Expiries", report.expiries), ("Actions", report.actions)]:
+        print_table(
+            title,
+            ["name", "does", "state", "overdue", "oldest", "running", "parked"],
+            [
+                (
+                    *(s.name, s.does, "paused" if s.paused else "stopped" if s.problem else "on"),
+                    *(s.overdue, s.oldest_overdue, s.running, s.parked),
+                )
+                for s in sources
+            ],
+        )
+    print_table(
+        f"Schedules ({len(report.schedules):,} of {report.schedule_count:,})",
+        ["name", "when", "action", "next", "last", "outcome"],
+        [
+            (
+                s.name,
+                s.when,
+                s.action,
+                "paused" if s.paused else s.next_at,
+                s.last_at,
+                s.last_outcome,
+            )
+            for s in report.schedules
+        ],
+    )
+    problems = report.problems + [
+        f"{source.name}: {source.problem}"
+        for source in report.expiries + report.actions
+        if source.problem
+    ]
+    if report.parked:
+        problems.append(f"{report.parked:,} firings are parked. See `lapse failures`.")
+    return say("\n".join(problems), "red") if problems else say("No problems.", "green")
+
+
+@cli.command()
+def explain(
+    name: Annotated[str, typer.Argument(help="An expiry, a timer's action, or a schedule.")],
+    key: Annotated[str | None, typer.Argument(help="The row's or the timer's key.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a row, timer or schedule has or has not fired."""
+    from lapse.operations.explain import explain
+
+    found = with_database(lambda db: explain(db, name, key))
+    if as_json:
+        return print_json(found)
+    say(f"{found.definition} {found.key}: {found.state}")
+    say("".join(f"  {reason}\n" for reason in found.reasons))
+    return print_table(
+        "History",
+        ["started", "outcome", "attempt", "late", "took", "worker", "error"],
+        [
+            (
+                *(past.started_at, past.outcome, past.attempt),
+                *(f"{past.lateness_seconds:.3f}s", f"{past.duration_seconds:.3f}s"),
+                *(past.worker, past.error),
+            )
+            for past in found.history
+        ],
+    )
+
+
+@cli.command()
+def pause(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
+    """Stop an expiry or a schedule from firing."""
+    _switch(name, group, as_json, enabled=False)
+
+
+@cli.command()
+def resume(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
+    """Undo a pause. An expiry catches up; a schedule goes on from now."""
+    _switch(name, group, as_json, enabled=True)
+
+
+def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool) -> None:
+    from lapse.operations import edits
+
+    if name and not group:
+        refs = [with_database(lambda db: edits.set_enabled(db, name, enabled, actor()))]
+    elif group and not name:
+        refs = with_database(lambda db: edits.set_group_enabled(db, group, enabled, actor()))
+    else:
+        raise LapseError("Give either a name or --group.")
+    verb, names = "resumed" if enabled else "paused", list(map(str, refs))
+    _confirm(as_json, {verb: names}, f"{verb.title()} {', '.join(names)}.")
+
+
+@cli.command()
+def run(name: Annotated[str, typer.Argument(help="A schedule.")], as_json: AsJson = False) -> None:
+    """Fire a schedule now, once, besides its usual times."""
+    from lapse.operations import edits
+
+    ref = with_database(lambda db: edits.run_now(db, name, actor()))
+    _confirm(as_json, {"queued": str(ref)}, f"{ref} will run now.")
+
+
+@cli.command()
+def failures(
+    name: Source = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    cursor: Annotated[int | None, typer.Option(min=1, max=2**63 - 1)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List parked firings, newest first."""
+    from lapse.operations.failures import Selection, list_failures
+
+    page = with_database(lambda db: list_failures(db, Selection(name=name), cursor, limit))
+    if as_json:
+        return print_json(page)
+    print_table(
+        "Failures",
+        ["id", "parked", "name", "key", "attempts", "error"],
+        [(f.id, f.parked_at, f.source, f.key, f.attempts, f.error) for f in page.items],
+    )
+    if page.next_cursor:
+        say(f"For more, add --cursor {page.next_cursor}")
+    return None if page.items else say("Nothing is parked.")
+
+
+@cli.command()
+def retry(
+    ids: Ids = None, name: Source = None, every: Every = False, as_json: AsJson = False
+) -> None:
+    """Try parked firings again."""
+    from lapse.operations import failures
+
+    selection = _selection(ids, name, every)
+    count = with_database(lambda db: failures.retry(db, selection, actor()))
+    _confirm(as_json, {"retried": count}, f"{count:,} will be tried again.")
+
+
+@cli.command()
+def discard(
+    ids: Ids = None, name: Source = None, every: Every = False, as_json: AsJson = False
+) -> None:
+    """Give parked firings up for good."""
+    from lapse.operations import failures
+
+    selection = _selection(ids, name, every)
+    count = with_database(lambda db: failures.discard(db, selection, actor()))
+    _confirm(as_json, {"discarded": count}, f"{count:,} discarded.")
+
+
+def _selection(ids: list[int] | None, name: str | None, every: bool) -> "Selection":
+    from lapse.operations.failures import Selection
+
+    if not (ids or name or every):
+        raise LapseError("Say which failures: their ids, --name NAME, or --all.")
+    return Selection(ids=ids or None, name=name)
+
+
+def _confirm(as_json: bool, result: object, sentence: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(sentence)

@@ -1,0 +1,1 @@
+"""What operators can do, written once. The command line and the web only render it."""

@@ -1,0 +1,202 @@
+"""Checking an expiry or an action's SQL against the live database."""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import asyncpg
+
+from lapse_runtime import faults
+from lapse_runtime.database import Session
+from lapse_runtime.store.tables import ExpirySql
+from lapse_schemas import sql_text
+from lapse_schemas.definitions.expiry import DeadlineType, Expiry, KeyColumn, Shape
+from lapse_schemas.errors import Mistake, did_you_mean
+
+_INTEGERS = {"smallint", "integer", "bigint"}
+_DEADLINE_TYPES: dict[str, DeadlineType] = {
+    "timestamp with time zone": "timestamptz",
+    "timestamp without time zone": "timestamp",
+    "date": "date",
+    "integer": "bigint",
+    "bigint": "bigint",
+}
+_NEEDS = {
+    "zone": ({"timestamp", "date"}, 'has no time zone. Say which it is in: zone = "Asia/Seoul".'),
+    "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
+    "unit": ({"bigint"}, 'is a number. Say what it counts since 1970: unit = "s" or unit = "ms".'),
+}
+_EPOCH_DIVIDE = 10**11  # the year 5138 in seconds, and 1973 in milliseconds
+
+_TABLE = """
+SELECT class.oid, format('%I.%I', nspname, relname), relkind IN ('r', 'p')
+FROM pg_class class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE class.oid = to_regclass($1)
+"""
+_TABLES = """
+SELECT oid::regclass::text FROM pg_class
+WHERE relkind IN ('r', 'p') AND NOT relispartition
+  AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema')
+"""
+_COLUMNS = """
+SELECT attname AS name, format_type(atttypid, atttypmod) AS type,
+       format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) AS base_type,
+       (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index
+        WHERE indrelid = attrelid AND indisprimary) AS key_place
+FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY key_place
+"""
+
+
+@asynccontextmanager
+async def trial(session: Session) -> AsyncIterator[None]:
+    """Whatever the block does is undone, and its errors do not spoil the transaction."""
+    savepoint = session.connection.transaction()
+    await savepoint.start()
+    try:
+        yield
+    finally:
+        await savepoint.rollback()
+
+
+class Inspector:
+    def __init__(self, session: Session, subject: str) -> None:
+        self.mistakes: list[Mistake] = []
+        self._session = session
+        self._subject = subject
+        self._columns: dict[str, asyncpg.Record] = {}
+
+    @asynccontextmanager
+    async def checking(self, field: str) -> AsyncIterator[None]:
+        """Take the block's SQL error, if it has one, as a mistake in `field`."""
+        try:
+            async with trial(self._session):
+                yield
+        except asyncpg.PostgresError as error:
+            if faults.is_outage(error):
+                raise
+            self._fault(field, await self._with_cure(error))
+
+    async def check_sql(self, sql: str) -> None:
+        for statement in sql_text.bind(sql):
+            async with self.checking("sql"):
+                await self._session.connection.prepare(statement.text, name="")
+
+    async def find_shape(self, expiry: Expiry) -> Shape | None:
+        """The shape of the expiry's table, if nothing about it is amiss."""
+        if not (table := await self._find_table(expiry.table)):
+            return None
+        key = tuple(
+            KeyColumn(name, "bigint" if column["base_type"] in _INTEGERS else column["type"])
+            for name, column in self._columns.items()
+            if column["key_place"] is not None
+        )
+        if not key:
+            self._fault("table", f"{table} has no primary key. Add one, to tell its rows apart.")
+        deadline = self._find_column("deadline", expiry.deadline)
+        deadline_type = self._check_deadline(expiry, deadline) if deadline else None
+        columns = [self._find_column("columns", name) for name in expiry.columns]
+        await self._check_clauses(expiry, table)
+        if self.mistakes or not (deadline and deadline_type):
+            return None
+        if deadline_type == "bigint":
+            await self._check_unit(expiry, table, deadline)
+        return Shape(table, key, deadline, deadline_type, tuple(filter(None, columns)))
+
+    async def check_claim(self, sql: ExpirySql) -> None:
+        async with self.checking("table"):
+            for statement in (sql.lock, sql.read):
+                await self._session.connection.fetch(statement, [])
+
+    async def _find_table(self, written: str) -> str | None:
+        async with self.checking("table"):
+            if not (found := await self._session.fetchrow(_TABLE, written)):
+                cure = did_you_mean(written, await self._tables(), key=_bare_name)
+                self._fault("table", f"there is no table {written!r}.{cure}")
+            elif not found[2]:
+                self._fault("table", f"{found[1]} is not a table. Name the table behind it.")
+            else:
+                await self._session.execute("SET LOCAL search_path = ''")  # to qualify types
+                columns = await self._session.fetch(_COLUMNS, found[0])
+                self._columns = {column["name"]: column for column in columns}
+                return str(found[1])
+        return None
+
+    def _find_column(self, field: str, written: str) -> str | None:
+        name = written.strip().strip('"')
+        alike = [column for column in self._columns if column.lower() == name.lower()]
+        if written in self._columns or name in self._columns:
+            return written if written in self._columns else name
+        if len(alike) == 1:
+            return alike[0]
+        self._fault(field, f"there is no column {written!r}.{did_you_mean(name, self._columns)}")
+        return None
+
+    def _check_deadline(self, expiry: Expiry, column: str) -> DeadlineType | None:
+        stored_as = self._columns[column]["base_type"]
+        if not (deadline_type := _DEADLINE_TYPES.get(stored_as)):
+            self._fault(
+                "deadline",
+                f"{column} is {stored_as}. It must be timestamptz, timestamp, date or an integer.",
+            )
+            return None
+        for field, (types, cure) in _NEEDS.items():
+            if deadline_type in types and not getattr(expiry, field):
+                self._fault(field, f"is required, because {column} {cure}")
+            elif deadline_type not in types and getattr(expiry, field) and field != "zone":
+                self._fault(field, f"does not apply to {column}, which is {stored_as}. Remove it.")
+        return deadline_type
+
+    async def _check_clauses(self, expiry: Expiry, table: str) -> None:
+        """EXPLAIN also checks privileges and row security, and changes nothing."""
+        statements = {
+            "table": f"SELECT FROM {table}",
+            "where": expiry.where and f"SELECT FROM {table} WHERE ({expiry.where}\n)",
+            "set": expiry.set and f"UPDATE {table} SET {expiry.set}\n WHERE false",
+            "delete": expiry.delete and f"DELETE FROM {table} WHERE false",
+        }
+        for field, statement in statements.items():
+            if statement and not any(mistake.field == "table" for mistake in self.mistakes):
+                async with self.checking(field):
+                    await self._session.connection.fetch(f"EXPLAIN {statement}")
+
+    async def _check_unit(self, expiry: Expiry, table: str, column: str) -> None:
+        """Seconds read as milliseconds all lie in 1970, so every row would fire at once."""
+        name = sql_text.quote_name(column)
+        async with self.checking("unit"):
+            typical = await self._session.connection.fetchval(
+                f"""
+                SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY {name})
+                FROM (SELECT {name} FROM {table} LIMIT 1000) sample
+                WHERE {name} BETWEEN {_EPOCH_DIVIDE // 1000} AND {_EPOCH_DIVIDE * 100}"""
+            )
+            if typical and expiry.unit != (unit := "s" if typical < _EPOCH_DIVIDE else "ms"):
+                self._fault(
+                    "unit", f'{column} holds values such as {typical}. Write unit = "{unit}".'
+                )
+
+    async def _with_cure(self, error: asyncpg.PostgresError) -> str:
+        text = faults.error_text(error).rstrip(".")
+        quoted = re.search(r'"([^"]+)"', text)
+        known: Iterable[str] = ()
+        if isinstance(error, asyncpg.UndefinedColumnError) and "Perhaps" not in text:
+            known = self._columns
+        elif isinstance(error, asyncpg.UndefinedTableError):
+            known = await self._tables()
+        elif "row-level security" in text:
+            return f"{error.args[0]}. Give Lapse's database role BYPASSRLS."
+        elif isinstance(error, asyncpg.InsufficientPrivilegeError):
+            return f"{text}. Grant Lapse's database role SELECT and UPDATE (and DELETE to delete)."
+        elif re.search(r"operator does not exist.* text|expression is of type text", text):
+            return f"{text}. Note that :key is text; cast it, as in :key::bigint."
+        return f"{text}.{did_you_mean(quoted[1], known) if quoted else ''}"
+
+    async def _tables(self) -> list[str]:
+        return [name for [name] in await self._session.fetch(_TABLES)]
+
+    def _fault(self, field: str, message: str) -> None:
+        self.mistakes.append(Mistake(self._subject, field, message))
+
+
+def _bare_name(table: str) -> str:
+    return table.rpartition(".")[2].strip('"').lower()

@@ -1,0 +1,32 @@
+"""Merging a file's definition with what people have since changed by hand."""
+
+from typing import Literal, NamedTuple
+
+from lapse.operations.stored import Stored, differing, field_text
+from lapse_schemas.definitions import Fields
+
+Side = Literal["file", "console"]
+
+
+class Merged(NamedTuple):
+    fields: Fields | None  # None if it stays deleted
+    conflicts: list[str]  # fields that both sides changed, and not to the same value
+    kept: list[str]  # fields where an edit by hand stands over the file
+
+
+def merge(stored: Stored, in_file: Fields, prefer: Side | None) -> Merged:
+    base, live = stored.applied or {}, stored.fields
+    changed_in_file = differing(base, in_file)
+    if live is None:
+        if stored.applied is None or prefer == "file":
+            return Merged(in_file, [], [])
+        return Merged(None, [] if prefer else changed_in_file, [])
+    conflicts = [
+        name
+        for name in changed_in_file
+        if field_text(live, name) not in {field_text(base, name), field_text(in_file, name)}
+    ]
+    taken = {name for name in changed_in_file if name not in conflicts or prefer == "file"}
+    fields = {name: value for name, value in live.items() if name not in taken}
+    fields |= {name: value for name, value in in_file.items() if name in taken}
+    return Merged(fields, [] if prefer else conflicts, differing(in_file, fields))

@@ -1,0 +1,79 @@
+"""Running a process in one role, or in all of them, until it is told to stop."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Literal
+
+from lapse_producer.producer import run_producer
+from lapse_runtime import http, logs
+from lapse_runtime.channel import Inlet, Outlet
+from lapse_runtime.channel.kafka import KafkaInlet, KafkaOutlet
+from lapse_runtime.channel.memory import MemoryChannel
+from lapse_runtime.logs import log
+from lapse_runtime.loops import task_group
+from lapse_runtime.node import Node
+from lapse_schemas.settings import Settings
+from lapse_worker.loading import load_app
+from lapse_worker.worker import Worker
+
+Role = Literal["producer", "worker", "api", "standalone"]
+Part = Callable[[], Coroutine[Any, Any, None]]
+
+
+async def run(settings: Settings, role: Role) -> None:
+    node = Node(settings, role)
+    logs.configure(settings, node.name)
+    parts = _parts(node, role)
+    # Batches make many short-lived objects, and the collector would otherwise run all the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+    joined = asyncio.Event()
+    async with http.serving(node):
+        work = asyncio.create_task(_work(node, parts, joined))
+
+        def stop() -> None:
+            # There is nothing to drain before joining, and a second signal means "now".
+            if node.stopping.is_set() or not joined.is_set():
+                work.cancel()
+            node.stopping.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        await asyncio.wait([work])
+        if not work.cancelled():
+            work.result()
+    log.info("stopped")
+
+
+async def _work(node: Node, parts: list[Part], joined: asyncio.Event) -> None:
+    async with node.joined():
+        joined.set()
+        log.info("started", namespace=node.settings.namespace)
+        async with task_group() as tasks:
+            for part in parts:
+                tasks.create_task(part())
+
+
+def _parts(node: Node, role: Role) -> list[Part]:
+    def producer(outlet: Outlet) -> Part:
+        return partial(run_producer, node, outlet)
+
+    def worker(inlet: Inlet) -> Part:
+        return Worker(node, inlet, load_app(node.settings.app)).run
+
+    match role:
+        case "producer":
+            outlet = KafkaOutlet(node.settings)
+            node.checks["kafka"] = outlet.problem
+            return [producer(outlet)]
+        case "worker":
+            inlet = KafkaInlet(node.settings)
+            node.checks["kafka"] = inlet.problem
+            return [worker(inlet)]
+        case _:
+            channel = MemoryChannel()
+            return [producer(channel), worker(channel)]
