@@ -3,6 +3,7 @@
 from functools import partial
 
 from bench.contender import Contender
+from bench.ours.contenders import Draining, Expiring, Timers
 from bench.peers.by_hand import ByHand
 from bench.peers.graphile import Graphile
 from bench.peers.jvm import DbScheduler, Quartz
@@ -24,21 +25,32 @@ EXPIRING_BY_HAND = [
 ]
 
 LINEUP: dict[Work, list[Contender]] = {
-    ONE_DEADLINE: [*EXPIRING_BY_HAND],
-    OVERDUE: [*EXPIRING_BY_HAND],
+    ONE_DEADLINE: [
+        Expiring(name="lapse", label="Lapse", rows=1_000_000, lead=8),
+        *EXPIRING_BY_HAND,
+    ],
+    OVERDUE: [Draining(name="lapse", label="Lapse", rows=1_000_000, lead=7), *EXPIRING_BY_HAND],
     TIMERS_EMPTY: [
+        Timers(name="lapse", label="Lapse", action="empty", rows=500_000, lead=11),
         graphile(rows=300_000, lead=3.8),
         pgqueuer(rows=120_000, lead=2.3, processes=2),
         db_scheduler(rows=60_000),
         quartz(rows=2_500),
     ],
     TIMERS_UPDATE: [
+        Timers(name="lapse", label="Lapse, handler", action="each", rows=100_000, lead=6),
+        Timers(name="lapse-sql", label="Lapse, sql action", action="sql", rows=200_000, lead=7),
+        Timers(
+            name="lapse-batch", label="Lapse, batch handler", action="batch", rows=300_000, lead=9
+        ),
         graphile(rows=50_000, concurrency=64, local_queue=1000),
         pgqueuer(rows=32_000, processes=2),
         db_scheduler(rows=30_000),
         quartz(rows=2_500),
     ],
     LATENESS: [
+        Expiring(name="lapse", label="Lapse, expiry", rows=10_000, lead=5),
+        Timers(name="lapse-timers", label="Lapse, timers", action="each", rows=10_000, lead=5),
         poller(rows=10_000, lead=0.8, label="SKIP LOCKED poller, 20 ms"),
         graphile(rows=10_000, poll_ms=1, label="Graphile Worker, 1 ms poll"),
         graphile(

@@ -1,0 +1,1 @@
+"""Lapse as a contender."""
