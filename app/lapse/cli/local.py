@@ -1,11 +1,48 @@
-"""Trying Lapse on private servers."""
+"""Trying Lapse: private servers, and a sample shop."""
 
+import signal
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lapse.cli.common import cli
+from lapse.cli.common import cli, say, with_database
+
+if TYPE_CHECKING:
+    from lapse_runtime.database import Database
+
+
+@cli.command()
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Keep running until Ctrl-C.")] = False,
+) -> None:
+    """Run a sample shop on private servers, kill a worker, and check that all was done once."""
+    from lapse.demo.show import run_demo
+
+    _treat_stop_signals_as_ctrl_c()
+    run_demo(keep=keep)
+
+
+@cli.command()
+def shop() -> None:
+    """Run the sample shop in the schema `shop` of LAPSE_DATABASE_URL, until stopped.
+
+    Workers need LAPSE_APP=lapse.demo.shop:app to cancel its unpaid orders.
+    """
+    _treat_stop_signals_as_ctrl_c()
+    with suppress(KeyboardInterrupt):
+        with_database(_keep_shop)
+
+
+async def _keep_shop(db: "Database") -> None:
+    from lapse.demo.shop import set_up, trade
+    from lapse_runtime import logs
+
+    logs.configure(db.settings, "shop")
+    await set_up(db)
+    say("The shop is open.")
+    await trade(db, crowd=2)
 
 
 @cli.command()
@@ -16,3 +53,10 @@ def dev(
     from lapse.dev import serve
 
     serve(directory)
+
+
+def _treat_stop_signals_as_ctrl_c() -> None:
+    """By way of SIGINT, which asyncio turns into an orderly cancellation."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))

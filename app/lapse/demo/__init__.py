@@ -1,0 +1,1 @@
+"""A sample shop, and the demo that runs it on private servers."""
