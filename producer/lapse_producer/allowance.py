@@ -18,6 +18,8 @@ class Allowance:
         now = time.monotonic()
         self._tokens = min(self._most, self._tokens + (now - self._counted_at) * self._per_second)
         self._counted_at = now
+        if self._tokens < self._most / 4:  # or each query would fetch only a handful of rows
+            return 0
         return max(0, min(int(self._tokens), math.ceil(self._per_second / 2) - unanswered))
 
     def spend(self, keys: int) -> None:

@@ -1,12 +1,10 @@
 """Reading the SQL that users write in definitions, without a database."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
-
-from sqlparse import lexer
-from sqlparse import tokens as kinds
+from itertools import pairwise
 
 from lapse_schemas.errors import did_you_mean
 
@@ -17,16 +15,26 @@ PARAMETER_TYPES = {
     "firing_id": "text",
     "attempt": "integer",
 }
-_ENDS_TRANSACTIONS = {
-    "BEGIN",
-    "START",
-    "COMMIT",
-    "END",
-    "ROLLBACK",
-    "ABORT",
-    "SAVEPOINT",
-    "RELEASE",
-}
+_ENDS_TRANSACTIONS = re.compile(
+    r"(begin|start|commit|end|rollback|abort|savepoint|release|prepare\s+transaction)\b", re.I
+)
+# PostgreSQL's own rules. Lexers made for every dialect take `# ` for a comment, and \' for a quote.
+_TOKEN = re.compile(
+    r"""
+      (?P<comment>   --[^\r\n]* | /\* )
+    | (?P<string>    [Ee]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+'
+                   | (?P<tag>\$(?:[^\W\d]\w*)?\$) .*? (?P=tag) )
+    | (?P<quoted>    "(?:[^"]|"")*+" )
+    | (?P<unclosed>  [Ee]?' | " | \$(?:[^\W\d]\w*)?\$ )
+    | (?P<word>      [^\W\d][\w$]* )
+    | (?P<parameter> \$\d+ | (?<![\w\])]):[^\W\d]\w* )  # but not the slice in a[1:n]
+    | (?P<space>     \s+ )
+    | (?P<other>     :: | . )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_NEVER_READS_A_TABLE = {"and", "or", "not", "in", "any", "all", "coalesce", "lower", "upper", "now"}
 
 
 @dataclass(frozen=True)
@@ -43,18 +51,46 @@ def quote_text(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _tokens(sql: str) -> Iterator[tuple[Any, str]]:
-    for kind, text in lexer.tokenize(sql):  # type: ignore[no-untyped-call]
-        yield kind, " " if kind in kinds.Comment else text
+def _tokens(sql: str) -> Iterator[tuple[str | None, str]]:
+    """Each token's kind and text. A comment counts as a space."""
+    place = 0
+    while token := _TOKEN.match(sql, place):
+        if token.lastgroup == "unclosed":
+            raise ValueError(f"has a {token[0]} that is never closed.")
+        place = _comment_end(sql, place) if token[0] == "/*" else token.end()
+        yield ("space", " ") if token.lastgroup == "comment" else (token.lastgroup, token[0])
+
+
+def _comment_end(sql: str, start: int) -> int:
+    depth = 0
+    for edge in _COMMENT_EDGE.finditer(sql, start):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    raise ValueError("has a /* that is never closed.")
+
+
+def one_line(sql: str) -> str:
+    """`sql` without its comments and line breaks, for a person to read."""
+    text = ""
+    for kind, token in _tokens(sql):
+        text = text.rstrip(" ") + " " if kind == "space" else text + token
+    return text.strip()
 
 
 def words(sql: str) -> set[str]:
     """The keywords and names in `sql`, in lower case."""
-    return {
-        text.strip('"').lower()
-        for kind, text in _tokens(sql)
-        if kind in kinds.Keyword or kind in kinds.Name or kind is kinds.String.Symbol
-    }
+    return {text.strip('"').lower() for kind, text in _tokens(sql) if kind in {"word", "quoted"}}
+
+
+def may_read_tables(sql: str) -> bool:
+    """Whether an expression has a subquery, or calls a function that might hold one."""
+    tokens = [(kind, text.lower()) for kind, text in _tokens(sql) if kind != "space"]
+    return any(
+        text in {"select", "table"}
+        or (following == "(" and kind in {"word", "quoted"} and text not in _NEVER_READS_A_TABLE)
+        for (kind, text), (_, following) in pairwise(tokens)
+    )
 
 
 def check_clause(sql: str) -> str:
@@ -68,11 +104,12 @@ def check_clause(sql: str) -> str:
             break
         if text == ";":
             raise ValueError("must be one clause, without a semicolon.")
-        if kind is kinds.Name.Placeholder and text[0] == "$":
+        if kind == "parameter" and text[0] == "$":
             raise ValueError(f"cannot use the parameter {text}; refer to the row's columns.")
         if not previous and word in {"WHERE", "SET"}:
             raise ValueError(f"must not start with {word}; write only what follows it.")
-        if not depth and word in {"WHERE", "FROM", "RETURNING"} and previous != "DISTINCT":
+        is_keyword = previous not in {"DISTINCT", "."}
+        if not depth and word in {"WHERE", "FROM", "RETURNING"} and is_keyword:
             raise ValueError(f"cannot have its own {word}. Use `where`, or a subquery.")
         previous = word.strip() or previous
     if depth:
@@ -87,17 +124,17 @@ def bind(sql: str) -> tuple[Statement, ...]:
     """Split an action's SQL into statements, with each `:name` turned into a typed parameter."""
     statements = []
     text, names = "", list[str]()
-    for kind, token in (*_tokens(sql), (kinds.Punctuation, ";")):
+    for kind, token in (*_tokens(sql), ("other", ";")):
         if token == ";":
             if text.strip():
                 statements.append(Statement(text.strip(), tuple(names)))
             text, names = "", []
-        elif kind is kinds.Name.Placeholder and token[0] in ":$" and token[1:2].isalnum():
+        elif kind == "parameter":
             name = token[1:].lower()
-            if token[0] == "$" or name not in PARAMETER_TYPES:
+            if name not in PARAMETER_TYPES:
                 known = [f":{name}" for name in PARAMETER_TYPES]
                 cure = did_you_mean(token, known) or f" Use {', '.join(known)}."
-                raise ValueError(f"{token} is not a parameter.{cure}")
+                raise ValueError(f"{token:.60} is not a parameter.{cure}")
             if name not in names:
                 names.append(name)
             text += f"(${names.index(name) + 1}::{PARAMETER_TYPES[name]})"
@@ -106,6 +143,8 @@ def bind(sql: str) -> tuple[Statement, ...]:
     if not statements:
         raise ValueError("is empty.")
     for statement in statements:
-        if (verb := statement.text.split()[0].upper()) in _ENDS_TRANSACTIONS:
-            raise ValueError(f"cannot {verb}: it already runs in the claim's transaction.")
+        if verb := _ENDS_TRANSACTIONS.match(statement.text):
+            raise ValueError(
+                f"cannot {verb[0].upper()}: it already runs in the claim's transaction."
+            )
     return tuple(statements)

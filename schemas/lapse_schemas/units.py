@@ -4,7 +4,13 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from pydantic import AfterValidator, PlainSerializer, PlainValidator, TypeAdapter, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -20,7 +26,8 @@ _SPELLINGS = {
 _UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in words}
 _UNITS |= dict.fromkeys(("w", "week", "weeks"), timedelta(weeks=1))
 _PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+) ?")
-_ISO_8601 = re.compile(r"P(\d{1,5}[WD])?(T[\d.HMS]{2,30})?")  # months and years have no one length
+# As Spring writes them. Months and years have no one length.
+_ISO_8601 = re.compile(r"p([\d.]+[wd])?(?:t((?:[\d.]+[hms])+))?")
 
 
 def to_micros(instant: datetime) -> int:
@@ -36,16 +43,17 @@ def parse_duration(written: object) -> timedelta:
         return written
     text = " ".join(str(written).lower().split())
     sign, text = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
+    if re.fullmatch(r"[+-]?[\d.]+ ?M", str(written).strip()):
+        raise ValueError(f'{written!r:.60} could be minutes or months. Write "5m", or "30d".')
+    if iso := _ISO_8601.fullmatch(text):
+        text = "".join(iso.groups(""))
     parts = _PART.findall(text)
-    if _ISO_8601.fullmatch(text.upper()):
-        seconds = TypeAdapter(timedelta).validate_python(text.upper()).total_seconds()
-    elif parts and not _PART.sub("", text) and all(unit in _UNITS for _, unit in parts):
-        seconds = sum(float(amount) * _UNITS[unit].total_seconds() for amount, unit in parts)
-    else:
+    if not parts or _PART.sub("", text).strip() or any(unit not in _UNITS for _, unit in parts):
         raise ValueError(
             f"{written!r:.60} is not a duration. Write a number with its unit "
             '(ms, s, m, h, d or w), such as "500ms", "90s" or "1h30m".'
         )
+    seconds = sum(float(amount) * _UNITS[unit].total_seconds() for amount, unit in parts)
     if seconds > LONGEST.total_seconds():
         raise ValueError(f"{written!r:.60} is over the limit of 100 years.")
     return sign * timedelta(milliseconds=round(seconds * 1000))
@@ -67,8 +75,8 @@ def per_second(rate: str) -> float:
     return amount / _UNITS[match[2]].total_seconds()
 
 
-def _checked_rate(written: str) -> str:
-    rate = "".join(written.lower().split())
+def _checked_rate(written: object) -> str:
+    rate = "".join(str(written).lower().split())
     per_second(rate)
     return rate
 
@@ -93,4 +101,4 @@ SignedDuration = Annotated[
 ]
 Duration = Annotated[SignedDuration, AfterValidator(_not_negative)]
 PositiveDuration = Annotated[SignedDuration, AfterValidator(_positive)]
-Rate = Annotated[str, AfterValidator(_checked_rate)]
+Rate = Annotated[str, BeforeValidator(_checked_rate)]

@@ -8,6 +8,14 @@ from lapse_schemas.errors import Invalid, did_you_mean
 
 LowerCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
+_WRONG_TYPE = {
+    "string_type": "must be text, in quotes.",
+    "list_type": 'must be a list, such as ["a", "b"].',
+    "int_type": "must be a whole number, without quotes.",
+    "bool_type": "must be true or false.",
+    "bool_parsing": "must be true or false.",
+}
+
 
 def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[str, str]]:
     """Each mistake's field and message. Values are left out, since one may be a secret."""
@@ -24,5 +32,7 @@ def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[s
             known = model.model_fields
             cure = did_you_mean(field, known) or f" The fields are: {', '.join(known)}."
             yield field, f"is not a field.{cure}"
+        elif cure := _WRONG_TYPE.get(detail["type"]):
+            yield field, cure
         else:
             yield field, detail["msg"].removeprefix("Input ").removeprefix("String ") + "."

@@ -1,20 +1,34 @@
 """Whether an index lets an expiry be scanned cheaply, and the statements that would make one."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import asyncpg
 
 from lapse.operations.inspection import trial
-from lapse_runtime.database import Session, local_settings
+from lapse_runtime import faults
+from lapse_runtime.database import Database, Session, local_settings
+from lapse_runtime.store import gate
 from lapse_runtime.store.tables import ExpirySql
+from lapse_schemas import sql_text
+from lapse_schemas.errors import LapseError
 
 LARGE_TABLE = 100_000
 
-_LEAVES = """
-SELECT format('%I.%I', nspname, relname)
-FROM pg_partition_tree($1::text::regclass) JOIN pg_class ON pg_class.oid = relid
-     JOIN pg_namespace ON pg_namespace.oid = relnamespace
-WHERE isleaf AND level > 0 ORDER BY 1
+# The table's partitions and then the table, each with our index and whether it is there yet.
+# The index is named after its definition, so that an interrupted build can be picked up.
+_TO_INDEX = """
+SELECT format('%I.%I', nspname, relname), relkind = 'p', quote_ident(name), index,
+       (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(index))
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace,
+     LATERAL (SELECT left(relname, 48 * length(relname) / greatest(octet_length(relname), 48))
+                     || '_lapse_' || left(md5(relname || $2), 8) AS name) named,
+     format('%I.%I', nspname, name) AS index
+WHERE pg_class.oid IN (SELECT $1::text::regclass UNION
+                       SELECT relid FROM pg_partition_tree($1::text::regclass) WHERE isleaf)
+ORDER BY 2, 1
 """
 
 
@@ -47,13 +61,17 @@ async def _needs_no_sort(session: Session, query: str) -> bool:
 
 
 async def _statements(session: Session, sql: ExpirySql) -> list[str]:
-    table, partial = sql.shape.table, await _can_be_partial(session, sql)
-    leaves = [leaf for [leaf] in await session.fetch(_LEAVES, table)]
-    statements = [
-        sql.create_index(each, partial=partial, concurrently=True) for each in leaves or [table]
-    ]
-    if leaves:  # this only attaches the partitions' indexes, and covers partitions to come
-        statements.append(sql.create_index(table, partial=partial, concurrently=False))
+    definition = sql.index(partial=await _can_be_partial(session, sql))
+    statements = []
+    for table, is_parent, name, index, is_valid in await session.fetch(
+        _TO_INDEX, sql.shape.table, definition
+    ):
+        # A parent's index only attaches those of its partitions, and covers partitions to come.
+        how = "INDEX" if is_parent else "INDEX CONCURRENTLY"
+        if is_valid is False:
+            statements.append(f"DROP {how} {index}")
+        if not is_valid:
+            statements.append(f"CREATE {how} {name} ON {table} {definition}")
     return statements
 
 
@@ -65,7 +83,34 @@ async def _can_be_partial(session: Session, sql: ExpirySql) -> bool:
         async with trial(session):
             copy = "pg_temp.lapse_trial"
             await session.connection.fetch(f"CREATE TABLE {copy} (LIKE {sql.shape.table})")
-            await session.connection.fetch(sql.create_index(copy, partial=True, concurrently=False))
+            await session.connection.fetch(f"CREATE INDEX ON {copy} {sql.index(partial=True)}")
     except asyncpg.PostgresError as error:
-        return isinstance(error, asyncpg.InsufficientPrivilegeError) and sql.can_change_directly
+        may_not_try = isinstance(error, asyncpg.InsufficientPrivilegeError)
+        where = sql.expiry.where
+        return may_not_try and not (sql_text.may_read_tables(where) or "now" in where.lower())
     return True
+
+
+@asynccontextmanager
+async def sole_builder(db: Database) -> AsyncIterator[None]:
+    """Racing deploys take turns. They poll, since a build would wait for a blocked statement."""
+    lock = gate.lock_id(db.namespace, "indexes")
+    async with db.transaction(timeout=None) as session:
+        await session.execute(local_settings(idle_in_transaction_session_timeout=0))
+        while not await session.execute(f"SELECT WHERE pg_try_advisory_xact_lock({lock}, 0)"):
+            await asyncio.sleep(0.2)
+        yield
+
+
+async def build(db: Database, statement: str) -> None:
+    is_concurrent = statement.split()[2] == "CONCURRENTLY"
+    try:
+        async with (db.session if is_concurrent else db.transaction)(timeout=None) as session:
+            if not is_concurrent:  # writers would queue behind our wait for the lock
+                await session.execute(local_settings(lock_timeout="'1s'"))
+            await session.connection.execute(statement)
+    except asyncpg.PostgresError as error:
+        raise LapseError(
+            f"The index was not made: {faults.error_text(error).rstrip('.')}. Nothing was applied. "
+            f"Try again, or have the table's owner run:\n    {statement};"
+        ) from error

@@ -36,15 +36,20 @@ WHERE class.oid = to_regclass($1)
 _TABLES = """
 SELECT oid::regclass::text FROM pg_class
 WHERE relkind IN ('r', 'p') AND NOT relispartition
-  AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema')
+  AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', $1)
 """
+# Types come without domain or length, so that widening a key's column cuts no key short.
 _COLUMNS = """
-SELECT attname AS name, format_type(atttypid, atttypmod) AS type,
-       format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) AS base_type,
+WITH RECURSIVE typed AS (
+    SELECT attname, attnum, atttypid AS type FROM pg_attribute
+    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attname, attnum, typbasetype FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
+)
+SELECT attname AS name, format_type(type, -1) AS type,
        (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index
-        WHERE indrelid = attrelid AND indisprimary) AS key_place
-FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY key_place
+        WHERE indrelid = $1 AND indisprimary) AS key_place
+FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY key_place
 """
 
 
@@ -75,7 +80,7 @@ class Inspector:
         except asyncpg.PostgresError as error:
             if faults.is_outage(error):
                 raise
-            self._fault(field, await self._with_cure(error))
+            self._fault(field, await self._with_cure(field, error))
 
     async def check_sql(self, sql: str) -> None:
         for statement in sql_text.bind(sql):
@@ -87,26 +92,35 @@ class Inspector:
         if not (table := await self._find_table(expiry.table)):
             return None
         key = tuple(
-            KeyColumn(name, "bigint" if column["base_type"] in _INTEGERS else column["type"])
+            KeyColumn(name, "bigint" if column["type"] in _INTEGERS else column["type"])
             for name, column in self._columns.items()
             if column["key_place"] is not None
         )
         if not key:
             self._fault("table", f"{table} has no primary key. Add one, to tell its rows apart.")
+        for name in (column.name for column in key if column.type.endswith(("[]", "jsonb"))):
+            self._fault(
+                "table", f"its key has {name}, an array or JSON. Use a key of plain values."
+            )
         deadline = self._find_column("deadline", expiry.deadline)
         deadline_type = self._check_deadline(expiry, deadline) if deadline else None
         columns = [self._find_column("columns", name) for name in expiry.columns]
         await self._check_clauses(expiry, table)
+        if deadline and deadline_type == "bigint" and expiry.unit and self._is_sound("table"):
+            await self._check_unit(expiry, table, deadline)
+        if expiry.zone:  # the server's list of zones may be older than ours
+            async with self.checking("zone"):
+                await self._session.execute("SELECT now() AT TIME ZONE $1", expiry.zone)
         if self.mistakes or not (deadline and deadline_type):
             return None
-        if deadline_type == "bigint":
-            await self._check_unit(expiry, table, deadline)
         return Shape(table, key, deadline, deadline_type, tuple(filter(None, columns)))
 
     async def check_claim(self, sql: ExpirySql) -> None:
         async with self.checking("table"):
             for statement in (sql.lock, sql.read):
                 await self._session.connection.fetch(statement, [])
+            if not sql.expiry.is_reminder:
+                await self._session.connection.prepare(sql.change, name="")
 
     async def _find_table(self, written: str) -> str | None:
         async with self.checking("table"):
@@ -133,7 +147,7 @@ class Inspector:
         return None
 
     def _check_deadline(self, expiry: Expiry, column: str) -> DeadlineType | None:
-        stored_as = self._columns[column]["base_type"]
+        stored_as = self._columns[column]["type"]
         if not (deadline_type := _DEADLINE_TYPES.get(stored_as)):
             self._fault(
                 "deadline",
@@ -156,7 +170,7 @@ class Inspector:
             "delete": expiry.delete and f"DELETE FROM {table} WHERE false",
         }
         for field, statement in statements.items():
-            if statement and not any(mistake.field == "table" for mistake in self.mistakes):
+            if statement and self._is_sound("table"):
                 async with self.checking(field):
                     await self._session.connection.fetch(f"EXPLAIN {statement}")
 
@@ -175,7 +189,7 @@ class Inspector:
                     "unit", f'{column} holds values such as {typical}. Write unit = "{unit}".'
                 )
 
-    async def _with_cure(self, error: asyncpg.PostgresError) -> str:
+    async def _with_cure(self, field: str, error: asyncpg.PostgresError) -> str:
         text = faults.error_text(error).rstrip(".")
         quoted = re.search(r'"([^"]+)"', text)
         known: Iterable[str] = ()
@@ -183,16 +197,23 @@ class Inspector:
             known = self._columns
         elif isinstance(error, asyncpg.UndefinedTableError):
             known = await self._tables()
+        elif isinstance(error, asyncpg.InvalidNameError):
+            return f"""{text}. Spell it as in SQL, such as table = 'shop."Gift Cards"'."""
+        elif isinstance(error, asyncpg.LockNotAvailableError):
+            return "cannot be checked while another session locks the table. Try again later."
         elif "row-level security" in text:
             return f"{error.args[0]}. Give Lapse's database role BYPASSRLS."
         elif isinstance(error, asyncpg.InsufficientPrivilegeError):
             return f"{text}. Grant Lapse's database role SELECT and UPDATE (and DELETE to delete)."
-        elif re.search(r"operator does not exist.* text|expression is of type text", text):
+        elif field == "sql" and re.search(r"operator does not exist.* text|of type text", text):
             return f"{text}. Note that :key is text; cast it, as in :key::bigint."
         return f"{text}.{did_you_mean(quoted[1], known) if quoted else ''}"
 
     async def _tables(self) -> list[str]:
-        return [name for [name] in await self._session.fetch(_TABLES)]
+        return [name for [name] in await self._session.fetch(_TABLES, self._session.namespace)]
+
+    def _is_sound(self, field: str) -> bool:
+        return all(mistake.field != field for mistake in self.mistakes)
 
     def _fault(self, field: str, message: str) -> None:
         self.mistakes.append(Mistake(self._subject, field, message))

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from lapse.operations.stored import Stored, differing, field_text
-from lapse_schemas.definitions import Fields
+from lapse_schemas.definitions import Definition, Fields
+from lapse_schemas.errors import Invalid
 
 Side = Literal["file", "console"]
 
@@ -14,7 +15,7 @@ class Merged(NamedTuple):
     kept: list[str]  # fields where an edit by hand stands over the file
 
 
-def merge(stored: Stored, in_file: Fields, prefer: Side | None) -> Merged:
+def merge(stored: Stored, in_file: Fields, prefer: Side | None, model: type[Definition]) -> Merged:
     base, live = stored.applied or {}, stored.fields
     changed_in_file = differing(base, in_file)
     if live is None:
@@ -29,4 +30,21 @@ def merge(stored: Stored, in_file: Fields, prefer: Side | None) -> Merged:
     taken = {name for name in changed_in_file if name not in conflicts or prefer == "file"}
     fields = {name: value for name, value in live.items() if name not in taken}
     fields |= {name: value for name, value in in_file.items() if name in taken}
+    if differing(in_file, fields) and not _is_valid(model, fields):
+        # Such as a `cron` from one side and an `every` from the other: one side must win whole.
+        pause = {"enabled": fields["enabled"]} if "enabled" in fields else {}
+        fields = _without_pause(in_file if prefer == "file" else live) | pause
+        conflicts = differing(_without_pause(in_file), _without_pause(live))
     return Merged(fields, [] if prefer else conflicts, differing(in_file, fields))
+
+
+def _without_pause(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if name != "enabled"}
+
+
+def _is_valid(model: type[Definition], fields: Fields) -> bool:
+    try:
+        model.parse(fields)
+    except Invalid:
+        return False
+    return True

@@ -10,11 +10,16 @@ from lapse_schemas.sql_text import quote_name, quote_text
 from lapse_schemas.units import MICROSECOND, to_micros
 
 NOW = "statement_timestamp()"
+CLOCK_CHANGE = "interval '3h'"  # more than any zone's clocks move for the summer
 
 
 def _interval(duration: timedelta) -> str:
     # In seconds, because a day in an interval is 23 hours long when the clocks change.
     return f"interval '{duration.total_seconds():.3f} seconds'"
+
+
+def _clamped(value: str, low: object, high: object) -> str:
+    return f"least(greatest({value}, {low}), {high})"
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,9 @@ class DeadlineSql:
 
     def _page(self, index_start: str) -> str:
         return f"""
-            SELECT array_agg(key), array_agg(due), (array_agg(deadline))[count(*)]::text FROM (
+            SELECT array_agg(key), array_agg(due),
+                   to_json((array_agg(deadline))[count(*)]) #>> '{{}}'  -- ISO, in any DateStyle
+            FROM (
                 SELECT {self._key} AS key, {self._due_micros} AS due, {self._column} AS deadline
                 FROM {self.shape.table}
                 WHERE {self._between(index_start)}
@@ -101,9 +108,17 @@ class DeadlineSql:
 
     @property
     def _key(self) -> str:
-        columns = ", ".join(self._key_columns)
-        key = columns if len(self.shape.key) == 1 else f"jsonb_build_array({columns})"
+        parts = ", ".join(map(self._key_part, self.shape.key))
+        key = parts if len(self.shape.key) == 1 else f"jsonb_build_array({parts})"
         return f"{key}::{self.key_type}"
+
+    def _key_part(self, column: KeyColumn) -> str:
+        """Marks and firing ids hold the key's text, so no session's time zone may show in it."""
+        name = self._qualified(column.name)
+        if column.type != "timestamp with time zone":
+            return name
+        in_utc = f"""to_char({name} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
+        return f"coalesce({in_utc}, {name}::text)"
 
     def _key_values(self, key: str) -> list[str]:
         if len(self.shape.key) == 1:
@@ -147,19 +162,19 @@ class DeadlineSql:
     @property
     def _deadline(self) -> str:
         """The column as an instant, kept within years that Python can hold."""
+        column = self._column
         match self.shape.deadline_type:
             case "timestamptz":
-                instant = self._column
+                return _clamped(column, "'0200-01-01Z'", "'9000-01-01Z'")
             case "timestamp":
-                instant = f"{self._column} {self._zone}"
+                return f"""({_clamped(column, "'0200-01-01'", "'9000-01-01'")} {self._zone})"""
             case "date":
-                days = int(self.expiry.day == "end")
-                instant = f"({self._column} + {days})::timestamp {self._zone}"
+                date = _clamped(column, "'0200-01-01'", "'9000-01-01'")
+                return f"(({date} + {int(self.expiry.day == 'end')})::timestamp {self._zone})"
             case "bigint":
                 ticks = self._ticks_per_second
-                within = f"least(greatest({self._column}, {-6e10 * ticks:.0f}), {3e11 * ticks:.0f})"
-                instant = f"timestamptz 'epoch' + {within} * interval '{1_000 // ticks} ms'"
-        return f"least(greatest({instant}, '0200-01-01Z'), '9000-01-01Z')"
+                count = _clamped(column, -55 * 10**9 * ticks, 220 * 10**9 * ticks)
+                return f"(timestamptz 'epoch' + {count} * interval '{1_000 // ticks} ms')"
 
     @property
     def _due_at(self) -> str:
@@ -170,16 +185,22 @@ class DeadlineSql:
     def _due_micros(self) -> str:
         return f"(date_part('epoch', {self._due_at}) * 1e6)::bigint"
 
-    def _as_stored(self, due_at: str) -> str:
-        """The last value of the column that is due by `due_at`."""
-        instant = f"({due_at} - {_interval(self.expiry.offset)})"
+    def _as_stored(self, due_at: str, *, at_least: bool = False) -> str:
+        """The last value of the column that is due by `due_at`, or with `at_least`, surely is."""
+        offset = self.expiry.offset
+        instant = f"({due_at} - {_interval(offset)})" if offset else due_at
+        local = f"({instant} {self._zone})"
+        if at_least:  # a local time that the clocks skip or repeat falls due after later ones
+            before = f"(({instant} - {CLOCK_CHANGE}) {self._zone}) + {CLOCK_CHANGE}"
+            after = f"(({instant} + {CLOCK_CHANGE}) {self._zone}) - {CLOCK_CHANGE}"
+            local = f"least({before}, {after})"
         match self.shape.deadline_type:
             case "timestamptz":
                 return instant
             case "timestamp":
-                return f"({instant} {self._zone})"
+                return local
             case "date":
-                return f"(({instant} {self._zone})::date - {int(self.expiry.day == 'end')})"
+                return f"({local}::date - 1)" if self.expiry.day == "end" else f"{local}::date"
             case "bigint":
                 return f"floor(extract(epoch FROM {instant}) * {self._ticks_per_second})::bigint"
 
@@ -187,12 +208,7 @@ class DeadlineSql:
         return f"{self._column} <= {self._as_stored(due_at)}"
 
     def _index_above(self, due_at: str) -> str:
-        bound = self._as_stored(due_at)
-        if self.shape.deadline_type == "timestamp":
-            # A local time that the clocks skipped falls due after later ones.
-            earlier = self._as_stored(f"({due_at} - interval '3h')")
-            bound = f"least({bound}, {earlier} + interval '3h')"
-        return f"{self._column} > {bound}"
+        return f"{self._column} > {self._as_stored(due_at, at_least=True)}"
 
     # The guard.
 
@@ -239,8 +255,10 @@ class ExpirySql(DeadlineSql):
     @cached_property
     def can_change_directly(self) -> bool:
         """Whether one statement is enough. After a wait for a lock, a subquery would be stale."""
-        words = sql_text.words(self.expiry.where or "")
-        return not self.expiry.action and not words & {"select", "table"}
+        expiry = self.expiry
+        if expiry.action or sql_text.may_read_tables(expiry.where or ""):
+            return False
+        return bool(expiry.delete or expiry.where)  # otherwise each row is a renewal
 
     @cached_property
     def change_directly(self) -> str:
@@ -285,7 +303,7 @@ class ExpirySql(DeadlineSql):
         identity = f"{quote_text(self.name)} || ' ' || {self._due_micros} || ' ' || {self._key}"
         columns = ", ".join(map(self._qualified, self.shape.columns))
         payload = (
-            f"(SELECT to_json(payload) FROM (SELECT {columns}) payload)" if columns else "'{}'"
+            f"(SELECT to_json(payload.*) FROM (SELECT {columns}) payload)" if columns else "'{}'"
         )
         return f"""
             SELECT {self._key}, encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16),
@@ -294,16 +312,22 @@ class ExpirySql(DeadlineSql):
                    CASE WHEN {self._has_marks}
                         THEN coalesce((SELECT lapse_mark.failures {self._mark}), 0) ELSE 0 END,
                    {payload}::text
-            FROM {self.shape.table} WHERE {self._is_claimed} ORDER BY {self._column}"""
+            FROM {self.shape.table} WHERE {self._is_claimed} ORDER BY 3"""
 
     @cached_property
     def change(self) -> str:
-        """Change locked rows: how many changed, and the key and due time of those still pending."""
+        """Change locked rows: how many changed, and the key and due time of those still pending.
+
+        The due time is NULL for a deadline "renewed" to now(), which is later, yet always due.
+        """
+        renewed = self._due_at
+        if self.expiry.offset <= timedelta(0):
+            renewed = f"CASE WHEN {self._deadline} <> now() THEN {renewed} END"
         still = f"{self._column} IS NOT NULL AND {self._where}" if self.expiry.set else "false"
         return f"""
             WITH changed AS (
                 {self._change} WHERE {self._has_given_key}
-                RETURNING {self._key} AS key, {self._due_at} AS due_at, {still} AS is_pending
+                RETURNING {self._key} AS key, {renewed} AS due_at, {still} AS is_pending
             )
             SELECT count(*), array_agg(key) FILTER (WHERE is_pending),
                    array_agg(due_at) FILTER (WHERE is_pending)
@@ -314,17 +338,16 @@ class ExpirySql(DeadlineSql):
         """One row's key, due time (NULL if none), whether it matches `where`, and its mark."""
         return f"""
             SELECT {self._key}::text, CASE WHEN {self._column} IS NOT NULL THEN {self._due_at} END,
-                   {self._where} IS TRUE, (SELECT to_json(lapse_mark) {self._mark})
+                   {self._where} IS TRUE, (SELECT to_json(lapse_mark.*) {self._mark})
             FROM {self.shape.table} WHERE {self._has_given_key}"""
 
     @property
     def summary(self) -> str:
         """What happens to a due row, for a person to read."""
-        column = quote_name(self.shape.deadline)
-        due = f"{column} <= {self._as_stored('now()')}".replace(f" - {_interval(timedelta(0))}", "")
+        due = f"{quote_name(self.shape.deadline)} <= {self._as_stored('now()')}"
         verb = f"SELECT FROM {self.shape.table}" if self.expiry.is_reminder else self._change
-        where = f"({self.expiry.where}) AND " if self.expiry.where else ""
-        return f"{verb.strip()}\nWHERE {where}{due}"
+        where = f"({sql_text.one_line(self.expiry.where)}) AND " if self.expiry.where else ""
+        return f"{sql_text.one_line(verb)}\nWHERE {where}{due}"
 
     def ordered_by_index(self, *, with_key: bool) -> str:
         """A query whose plan shows whether an index can serve the scan."""
@@ -332,12 +355,11 @@ class ExpirySql(DeadlineSql):
             SELECT FROM {self.shape.table} WHERE {self._index_up_to(NOW)} AND {self._where}
             ORDER BY {self._order if with_key else self._column} LIMIT 1"""
 
-    def create_index(self, table: str, *, partial: bool, concurrently: bool) -> str:
+    def index(self, *, partial: bool) -> str:
+        """The index that serves the scan best, as what follows the table in CREATE INDEX."""
         names = dict.fromkeys([self.shape.deadline, *(column.name for column in self.shape.key)])
-        where = self.expiry.where or ""
-        predicate = f" WHERE {self._where if '--' in where else where}" if partial else ""
-        verb = "CREATE INDEX CONCURRENTLY" if concurrently else "CREATE INDEX"
-        return f"{verb} ON {table} ({', '.join(map(quote_name, names))}){predicate}"
+        predicate = f" WHERE {sql_text.one_line(self.expiry.where or '')}" if partial else ""
+        return f"({', '.join(map(quote_name, names))}){predicate}"
 
     @property
     def _change(self) -> str:

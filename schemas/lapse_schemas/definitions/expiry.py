@@ -57,7 +57,7 @@ class Expiry(Retried):
 
 class KeyColumn(msgspec.Struct, frozen=True):
     name: str
-    type: str  # as SQL spells it; every integer type is "bigint"
+    type: str  # without its domain or length; every integer type is "bigint"
 
 
 class Shape(msgspec.Struct, frozen=True):

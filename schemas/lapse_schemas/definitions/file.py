@@ -1,5 +1,6 @@
 """Reading a definitions file."""
 
+import re
 import tomllib
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -8,6 +9,10 @@ from lapse_schemas import limits
 from lapse_schemas.definitions import MODELS, UNNAMED, Definition, Fields, Kind, Ref
 from lapse_schemas.definitions.base import check_name
 from lapse_schemas.errors import Invalid, Mistake, did_you_mean
+
+_TOO_DEEP = f"The file is nested more than {limits.PAYLOAD_DEPTH} levels deep. Flatten it."
+# tomllib takes time and memory that grow with the square of a dotted key's length.
+_ENDLESS_KEY = re.compile(rb"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){200}""")
 
 
 @dataclass
@@ -57,13 +62,18 @@ def _add(file: DefinitionsFile, ref: Ref, written: Any) -> None:
 def _parse_toml(content: bytes) -> dict[str, Any]:
     if len(content) > limits.FILE_BYTES:
         problem = f"The file is over {limits.FILE_BYTES // 2**20} MB. Split it."
+    elif _ENDLESS_KEY.search(content):
+        problem = _TOO_DEEP
     else:
         try:
             return tomllib.loads(content.decode("utf-8-sig"))
         except UnicodeDecodeError:
             problem = "The file is not UTF-8. Save it as UTF-8."
         except RecursionError:
-            problem = "The file is nested too deeply."
+            problem = _TOO_DEEP
         except ValueError as error:
-            problem = f"The file is not valid TOML: {error}."
+            problem = (
+                f"The file is not valid TOML: {error}. "
+                'Write each field once, as name = "text", in straight quotes.'
+            )
     raise Invalid(Mistake("", "", problem))

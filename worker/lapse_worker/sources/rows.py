@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import asyncpg
+
 from lapse_runtime.database import Session
 from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store.claims import Attempt, Claim
@@ -48,16 +50,22 @@ class RowSource:
         if self.sql.expiry.is_reminder:
             return
         keys = [claim.row for claim in claims]
-        [(changed, pending, their_dues)] = await session.connection.fetch(self.sql.change, keys)
+        try:
+            [(changed, pending, their_dues)] = await session.connection.fetch(self.sql.change, keys)
+        except asyncpg.DataError as error:
+            # With a position, it is about a literal in `set` that its column no longer takes.
+            if getattr(error, "position", None):
+                raise asyncpg.DatatypeMismatchError(error.args[0]) from error
+            raise
         if changed < len(claims):
             raise GiveUp("A trigger or rule stopped the change, so the row would fire for ever.")
         if pending:
             was_due = {claim.row: claim.due_at for claim in claims}
             for key, due_at in zip(pending, their_dues, strict=True):
-                if due_at <= was_due.get(key, due_at):
+                if due_at is None or due_at <= was_due.get(key, due_at):
                     raise GiveUp(
-                        "After `set` the row still matches `where`, and its deadline is no later, "
-                        "so it would fire for ever. Make `set` change one of them."
+                        "After `set` the row still matches `where`, and its deadline has not "
+                        "moved on, so it would fire for ever. Make `set` change one of them."
                     )
 
     async def settle(
