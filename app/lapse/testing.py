@@ -1,6 +1,7 @@
 """Running a handler in a test, without a fleet."""
 
 import uuid
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,11 +24,13 @@ async def fire(
     due_at: datetime | None = None,
     attempt: int = 1,
     db: "asyncpg.Connection[Any] | None" = None,
+    lifespan: bool = True,
 ) -> Any:
     """Make one attempt as a worker would, with the lifespan and hooks, and return its result.
 
     What the handler raises is raised here. A transactional one needs `db`, and runs in a
-    transaction of its own, which is a savepoint if the test has already opened one.
+    transaction of its own, which is a savepoint if the test has already opened one. Pass
+    `lifespan=False` to keep stand-ins that the test has put on `app.state`.
     """
     if not (handler := app.handlers.get(action)):
         raise NotFound(f"The app has no action {action!r}.{did_you_mean(action, app.handlers)}")
@@ -38,7 +41,7 @@ async def fire(
     claim = Claim(0, str(uuid.uuid4()), key, due_at, as_json, "timer", action, attempt, attempt - 1)
     firing, hooks = claim.firing(action), Hooks(app, action)
     given = [firing] if handler.batch else firing
-    async with app.lifespan():
+    async with app.lifespan() if lifespan else nullcontext():
         try:
             await hooks.before(claim)
             if db and handler.transactional:

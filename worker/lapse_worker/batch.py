@@ -10,7 +10,7 @@ from lapse_runtime import faults
 from lapse_runtime.clock import SECOND, Clock
 from lapse_runtime.database import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Attempt, Claim
-from lapse_worker.calling import is_being_cancelled, judge, timed_out
+from lapse_worker.calling import is_our_cancellation, judge, timed_out
 from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.job import TransactionalJob
 from lapse_worker.sources import Claimed
@@ -45,6 +45,9 @@ class Broken(Exception):
 class TransactionEnded(Exception):
     """A handler ran COMMIT or ROLLBACK."""
 
+    def __init__(self, claims: Sequence[Claim]) -> None:
+        self.keys = [claim.row for claim in claims]
+
 
 class Batch:
     def __init__(
@@ -63,6 +66,10 @@ class Batch:
 
     async def run(self, claimed: Claimed) -> None:
         claims, effect = claimed.claims, self._job.effect
+        if claimed.known_slow and not claimed.is_alone:
+            self.slow = [claim for claim in claims if claim.row in claimed.known_slow]
+            if not (claims := [claim for claim in claims if claim.row not in claimed.known_slow]):
+                return
         await self._session.execute(self._opening())
         if len(claims) == 1 or not effect.takes_many or not await self._run_together(claims):
             await self._run_singly(claims, claimed.is_alone)
@@ -126,10 +133,10 @@ class Batch:
                 result = await self._act(claims)
             await self._session.connection.execute(self._keep)
         except BaseException as error:
-            if is_being_cancelled() or isinstance(error, Broken):
+            if is_our_cancellation(error) or isinstance(error, Broken):
                 raise
-            await self._undo()
-            if limit.expired() and isinstance(error, TimeoutError):
+            await self._undo(claims)
+            if limit.expired():
                 raise _Slow if is_hurried else _Failed(timed_out(self._timeout)) from None
             if isinstance(error, asyncpg.InFailedSQLTransactionError):
                 error = RuntimeError(
@@ -154,12 +161,12 @@ class Batch:
             raise
         return await job.effect.run(session, claims)
 
-    async def _undo(self) -> None:
+    async def _undo(self, claims: Sequence[Claim]) -> None:
         """If the connection is what failed, this raises too, and no attempt is used up."""
         try:
             await self._session.connection.execute(_UNDO)
         except (asyncpg.NoActiveSQLTransactionError, asyncpg.InvalidSavepointSpecificationError):
-            raise TransactionEnded from None
+            raise TransactionEnded(claims) from None
 
 
 class _Slow(Exception):

@@ -1,10 +1,8 @@
 """Calling users' functions, `async def` or plain, and judging what they raise."""
 
 import asyncio
-import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -14,32 +12,31 @@ from lapse_schemas.definitions.action import Retried
 from lapse_schemas.firing import GiveUp, RetryAfter, Veto
 from lapse_schemas.units import format_duration
 from lapse_worker.app import is_async
+from lapse_worker.threads import in_thread
 
 LONGEST_RETRY_AFTER = 24 * 3600
-# Each action's concurrency is what limits threads. This leaves room for those that timed out and
-# cannot be stopped.
-_THREADS = ThreadPoolExecutor(10_000, "handler")
 
 
 def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     if is_async(function):
         return function
 
-    async def in_thread(*arguments: object) -> Any:
-        run = contextvars.copy_context().run
-        result = await asyncio.get_running_loop().run_in_executor(
-            _THREADS, run, function, *arguments
-        )
+    async def call(*arguments: object) -> Any:
+        result = await in_thread(function, *arguments)
         # A plain decorator around an `async def` returns the work, not yet done.
         return await result if inspect.isawaitable(result) else result
 
-    return in_thread
+    return call
 
 
-def is_being_cancelled() -> bool:
-    """Tells our own cancellation from a CancelledError that a handler merely let through."""
+def is_our_cancellation(error: BaseException) -> bool:
+    """Neither sign will do alone.
+
+    A handler may let another task's CancelledError through, and before Python 3.13 a TaskGroup
+    that fails leaves its task marked as cancelling.
+    """
     task = asyncio.current_task()
-    return bool(task and task.cancelling())
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def timed_out(timeout: timedelta) -> TimeoutError:

@@ -10,7 +10,7 @@ from lapse_runtime.node import Node
 from lapse_runtime.store import leases
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.units import MICROSECOND
-from lapse_worker.calling import is_being_cancelled, judge, timed_out
+from lapse_worker.calling import judge, timed_out
 from lapse_worker.job import LeasedJob
 
 YIELD_EVERY = 5_000  # microseconds of handlers that never wait
@@ -40,44 +40,41 @@ class Lease:
         self._reported: set[object] = set()
         self._changed = Signal()
         self._stop_cause = "The worker could not renew its lease."
+        self._is_cancelled = False
 
     def start(self) -> None:
         self._add_lane()
 
     def cancel_if_lost(self) -> None:
-        if self.is_lost:
-            self.stop(self._stop_cause)
+        if self._clock.micros() > self.ours_until:
+            self.cancel()
 
     def stop(self, cause: str) -> None:
-        self.ours_until, self._stop_cause = 0, cause
+        self._stop_cause = cause
         self.cancel()
-        self._changed.wake()
 
     async def outcomes(self) -> list[Attempt]:
         """The next attempts to end, or nothing once all have been returned."""
-        while self._unfinished and not self._finished and not self.is_lost:
+        while self._unfinished and not self._finished and not self._is_cancelled:
             await self._changed.wait()
-        if self._unfinished and not self.is_lost:
+        if self._unfinished and not self._is_cancelled:
             await self._changed.wait(GATHER_OUTCOMES)
-        if self._unfinished and self.is_lost:
+        if self._unfinished and self._is_cancelled:
             await self._interrupt()
         finished, self._finished = self._finished, []
         if self._unfinished:
             self._reported.update(attempt.claim.row for attempt in finished)
         return finished
 
-    @property
-    def is_lost(self) -> bool:
-        return self._clock.micros() > self.ours_until
-
     def cancel(self) -> None:
-        self._groups = iter(())
-        for lane in self._lanes:
-            if not lane.cancelling():  # a second cancellation would cut its clean-up short
+        """For good, even if a renewal comes in late."""
+        if not self._is_cancelled:  # a second cancellation would cut handlers' clean-up short
+            self._is_cancelled, self._groups = True, iter(())
+            self._changed.wake()
+            for lane in self._lanes:
                 lane.cancel()
 
     async def _interrupt(self) -> None:
-        self.cancel()
         if self._lanes:
             await asyncio.wait(self._lanes, timeout=0.5)
         ended = self._reported.union(attempt.claim.row for attempt in self._finished)
@@ -102,7 +99,10 @@ class Lease:
         micros, has_successor = self._clock.micros, False
         started = micros()
         yield_at = started + YIELD_EVERY
-        while started <= self.ours_until and (group := next(self._groups, None)):
+        while group := next(self._groups, None):
+            if started > self.ours_until:
+                self.cancel()
+                break
             if not has_successor:
                 has_successor = True
                 self._add_lane()
@@ -122,11 +122,11 @@ class Lease:
                 return await run(group)
             async with asyncio.timeout(self._timeout.total_seconds()) as limit:
                 return await run(group)
-        except BaseException:
-            if is_being_cancelled():
-                raise
+        except BaseException as error:
+            if self._is_cancelled:
+                raise asyncio.CancelledError from None
             if self._timeout and limit and limit.expired():
-                error = timed_out(self._timeout)
+                return [timed_out(self._timeout)] * len(group)
             return [error] * len(group)
 
     async def _run_with_hooks(self, group: Sequence[Claim]) -> Sequence[object]:

@@ -25,6 +25,7 @@ from lapse_worker.transactional import Transactional
 
 GATHER = 0.003  # a steady trickle shares transactions, at the cost of this much lateness
 BROKEN_PAUSE = 1.0
+LONGEST_BUSY_PAUSE = 0.2
 
 
 class Runner:
@@ -40,6 +41,7 @@ class Runner:
         self._transactional = Transactional(node, self._hold, self._changed)
         self._leased = Leased(node, self._hold, self._changed, keeper)
         self._paused_until = 0.0
+        self._times_busy = 0
 
     def hold(self, held: Held) -> None:
         self._hold.add(held)
@@ -92,6 +94,7 @@ class Runner:
             if isinstance(error, StaleCatalog):
                 await self._catch_up()
         else:
+            self._times_busy = 0
             self._node.troubles.clear(self._source, "claim")
         finally:
             self._changed.wake()
@@ -99,7 +102,10 @@ class Runner:
 
     def _recover(self, chunk: Chunk, error: Exception) -> None:
         """The chunk has not committed, or we cannot know. Either way it is safe to repeat."""
-        if isinstance(error, Busy | StaleCatalog) or faults.is_contention(error):
+        if isinstance(error, Busy):  # perhaps for hours
+            self._times_busy += 1
+            pause = min(0.02 * self._times_busy, LONGEST_BUSY_PAUSE)
+        elif isinstance(error, StaleCatalog) or faults.is_contention(error):
             pause = 0.02
         elif faults.is_outage(error):
             pause = 0.25

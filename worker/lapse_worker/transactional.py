@@ -23,7 +23,11 @@ from lapse_worker.job import TransactionalJob
 from lapse_worker.pace import Pace
 from lapse_worker.sources.rows import RowSource
 
-SET_WISE_AT_ONCE = 2  # enough to keep the server busy, and a good guest
+# Transactions at once. These few keep the server busy; more help only while firings are slow.
+SET_WISE_AT_ONCE = 2
+QUICK_AT_ONCE = 3
+QUICK_FIRING = 0.002
+STALL = 0.1
 LONG_RUN = 1.0
 _TAKE_SLOT = """
 SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1, slot) LIMIT 1
@@ -34,6 +38,8 @@ class Transactional(Executor):
     def __init__(self, node: Node, hold: Hold, room_freed: Signal) -> None:
         super().__init__(node, hold, room_freed)
         self._open = 0
+        self._is_quick = True
+        self._stalled: set[int] = set()
         self._direct = Direct(node)
         self._row_pace = Pace(target=0.025, least=20)
         self._action_pace = Pace(target=0.05, least=1)
@@ -43,7 +49,11 @@ class Transactional(Executor):
     def room(self, job: TransactionalJob) -> int:
         effect = job.effect
         # No action may take more than half of the connections, however slow it is.
-        at_once = SET_WISE_AT_ONCE if effect.author == "lapse" else self._node.db.size // 2
+        at_once = self._node.db.size // 2
+        if effect.author == "lapse":
+            at_once = SET_WISE_AT_ONCE
+        elif self._is_quick and not self._stalled:
+            at_once = min(at_once, SET_WISE_AT_ONCE if effect.takes_many else QUICK_AT_ONCE)
         if self._open >= min(at_once, job.policy.concurrency or at_once):
             return 0
         is_list_handler = effect.author == "python" and effect.takes_many
@@ -55,7 +65,9 @@ class Transactional(Executor):
     async def run(self, job: TransactionalJob, chunk: Chunk) -> None:
         self._open += 1
         # A long run must not keep its batch unanswered: the sweep would wait for it.
-        long_run = asyncio.get_running_loop().call_later(LONG_RUN, chunk.release)
+        loop = asyncio.get_running_loop()
+        long_run = loop.call_later(LONG_RUN, chunk.release)
+        stall = loop.call_later(STALL, self._note_stall, chunk)
         try:
             keys = chunk.keys
             if isinstance(job.source, RowSource) and job.source.sql.can_change_directly:
@@ -64,7 +76,13 @@ class Transactional(Executor):
                 await self._conclude(job, await self._run_or_split(job, chunk, keys))
         finally:
             long_run.cancel()
+            stall.cancel()
+            self._stalled.discard(id(chunk))
             self._open -= 1
+
+    def _note_stall(self, chunk: Chunk) -> None:
+        self._stalled.add(id(chunk))
+        self._room_freed.wake()
 
     async def _run_or_split(
         self, job: TransactionalJob, chunk: Chunk, keys: list[Key]
@@ -73,10 +91,11 @@ class Transactional(Executor):
             return await self._transact(job, chunk, keys)
         except Split as split:
             most = split.most
-        except TransactionEnded:
-            if len(keys) == 1:
+        except TransactionEnded as ended:
+            if len(ended.keys) == 1:
+                self._hold.put_back(chunk, [key for key in keys if key not in ended.keys])
                 refusal = replace(job.effect, run=_refuse_ended_transaction)
-                return await self._transact(replace(job, effect=refusal), chunk, keys)
+                return await self._transact(replace(job, effect=refusal), chunk, ended.keys)
             most = 1
         except asyncpg.PostgresError as error:
             shared = faults.is_outage, faults.is_contention, faults.is_definition_fault
@@ -103,7 +122,9 @@ class Transactional(Executor):
                 try:
                     await batch.run(claimed)
                 finally:
-                    self._pace(job).observe(batch.tried, time.monotonic() - started)
+                    took = time.monotonic() - started
+                    self._pace(job).observe(batch.tried, took)
+                    self._is_quick = took < QUICK_FIRING * (batch.tried + 2)
             unstarted = batch.contended + batch.slow + batch.unreached
             await job.source.settle(session, claimed, batch.attempts, unstarted)
         self._hold.put_back(chunk, [claim.row for claim in batch.slow], most=1)

@@ -15,6 +15,7 @@ from lapse_runtime.store import gate
 from lapse_schemas import triggers
 from lapse_schemas.definitions import Fields, Ref, Schedule, Shape
 from lapse_schemas.definitions.endpoints import redacted
+from lapse_schemas.definitions.schedule import TIMING
 from lapse_schemas.errors import Mistake, did_you_mean
 
 
@@ -96,8 +97,7 @@ def schedule_mistakes(change: Change, now: datetime) -> list[Mistake]:
     """A schedule that has run its course may stay, but none may be made so."""
     if change.ref.kind != "schedule" or change.new.fields is None:
         return []
-    timing = {"cron", "dialect", "zone", "every", "delay", "starts_at", "ends_at", "initial_delay"}
-    if not timing.intersection(differing(change.old.fields or {}, change.new.fields)):
+    if not TIMING.intersection(differing(change.old.fields or {}, change.new.fields)):
         return []
     schedule = Schedule.parse(change.new.fields)
     if triggers.first_slot(schedule, now, is_new=_starts_afresh(change)):
@@ -152,41 +152,41 @@ async def log_changes(
 
 async def _replan(session: Session, edits: list[Change]) -> None:
     """Give schedules whose timing changed a new plan, which makes their old firings void."""
-    now = await session.fetchval("SELECT clock_timestamp()")
-    planned: dict[str, datetime | None] = {}
     deleted = [each.ref.name for each in edits if each.new.fields is None]
-    for each in edits:
-        if each.new.fields is not None:
-            schedule = Schedule.parse(each.new.fields)
-            if not (each.old.fields and schedule.plans_like(Schedule.parse(each.old.fields))):
-                first = triggers.first_slot(schedule, now, is_new=_starts_afresh(each))
-                planned[each.ref.name] = first if schedule.enabled else None
-    if not (planned or deleted):
+    retimed = {
+        each.ref.name: (schedule, _starts_afresh(each))
+        for each in edits
+        if each.new.fields is not None
+        for schedule in [Schedule.parse(each.new.fields)]
+        if not (each.old.fields and schedule.plans_like(Schedule.parse(each.old.fields)))
+    }
+    if not (names := [*retimed, *deleted]):
         return
-    await session.execute(
-        """
-        WITH deleted AS (DELETE FROM lapse.schedule WHERE name = ANY ($3)),
-        runs AS (
-            INSERT INTO lapse.schedule_run (name)
-            SELECT name FROM unnest($1::text[]) name
-            WHERE NOT EXISTS (SELECT FROM lapse.schedule_run run WHERE run.name = name.name)
-        )
-        INSERT INTO lapse.schedule (name, next_at)
-        SELECT * FROM unnest($1::text[], $2::timestamptz[])
-        ON CONFLICT (name) DO UPDATE SET next_at = excluded.next_at, plan = DEFAULT""",
-        list(planned),
-        list(planned.values()),
-        deleted,
-    )
+    await session.execute("SELECT FROM lapse.schedule WHERE name = ANY ($1) FOR UPDATE", names)
     # Those that were already due are left for a claim, which records them as skipped.
     await session.execute(
         """
         DELETE FROM lapse.timer WHERE id IN (
             SELECT id FROM lapse.timer
             WHERE origin = 'schedule' AND source = ANY ($1) AND plan IS NOT NULL AND attempt = 1
-              AND run_at > now()
+              AND run_at > statement_timestamp()
             FOR UPDATE SKIP LOCKED)""",
-        [*planned, *deleted],
+        names,
+    )
+    # Only from here on can no slot of the old plan start, and be repeated by the new one.
+    now = await session.fetchval("SELECT clock_timestamp()")
+    await session.execute(
+        """
+        WITH deleted AS (DELETE FROM lapse.schedule WHERE name = ANY ($3))
+        INSERT INTO lapse.schedule (name, next_at)
+        SELECT * FROM unnest($1::text[], $2::timestamptz[])
+        ON CONFLICT (name) DO UPDATE SET next_at = excluded.next_at, plan = DEFAULT""",
+        list(retimed),
+        [
+            triggers.first_slot(schedule, now, is_new=is_new) if schedule.enabled else None
+            for schedule, is_new in retimed.values()
+        ],
+        deleted,
     )
 
 

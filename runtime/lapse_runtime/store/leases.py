@@ -1,5 +1,6 @@
 """Leases: while firings run outside a transaction, one row holds all that a worker claimed."""
 
+import random
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -83,10 +84,13 @@ async def settle(
 
 
 def interrupted(claim: Claim, started: int, ended: int, cause: str) -> Attempt:
-    if claim.attempt - claim.failures >= MOST_INTERRUPTIONS:
+    times = claim.attempt - claim.failures
+    if times >= MOST_INTERRUPTIONS:
         error = f"{cause} This has happened {MOST_INTERRUPTIONS} times."
         return Attempt(claim, "parked", started, ended, error)
-    return Attempt(claim, "interrupted", started, ended, cause)
+    # Those that keep going down together are spread out, until the one at fault runs alone.
+    pause = timedelta(seconds=random.uniform(0, 2 ** (times - 1) - 1))
+    return Attempt(claim, "interrupted", started, ended, cause, pause)
 
 
 async def take_back_expired(session: Session) -> int:

@@ -31,6 +31,12 @@ async def add_slots(session: Session, slots: Sequence[Slot]) -> None:
     if slots:
         await session.execute(
             """
+            WITH first_runs AS (
+                INSERT INTO lapse.schedule_run (name)
+                SELECT unnest($1::text[])
+                EXCEPT SELECT name FROM lapse.schedule_run WHERE name = ANY ($1)
+                ON CONFLICT DO NOTHING
+            )
             INSERT INTO lapse.timer (origin, key, source, action, plan, due_at, run_at)
             SELECT 'schedule', name, *
             FROM unnest($1::text[], $2::text[], $3::bigint[], $4::timestamptz[], $5::timestamptz[])

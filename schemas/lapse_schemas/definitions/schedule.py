@@ -15,7 +15,7 @@ from lapse_schemas.validation import LowerCase
 
 Overlap = Literal["skip", "queue", "allow"]
 SHORTEST_PERIOD = timedelta(milliseconds=10)
-_TIMING = {"cron", "dialect", "zone", "every", "delay", "initial_delay", "starts_at", "ends_at"}
+TIMING = {"cron", "dialect", "zone", "every", "delay", "initial_delay", "starts_at", "ends_at"}
 
 
 def _written_out(instant: object) -> object:
@@ -69,7 +69,7 @@ class Schedule(Definition):
 
     def plans_like(self, other: "Schedule") -> bool:
         """Whether firings planned for `other` are still right for this version."""
-        planned = _TIMING | {"action", "jitter", "enabled"}
+        planned = TIMING | {"action", "jitter", "enabled"}
         return all(getattr(self, field) == getattr(other, field) for field in planned)
 
     @field_validator("cron")

@@ -28,14 +28,20 @@ def outbox(action: str) -> Inside:
 
 
 def run_sql(sql: str) -> Inside:
+    """A batch is one pipeline, in which each firing's statements end before the next's begin."""
     statements = sql_text.bind(sql)
 
-    async def run(session: Session, claims: Sequence[Claim]) -> None:
-        # Several statements keep their order within each firing, which rules out a pipeline.
-        for group in [claims] if len(statements) == 1 else ([claim] for claim in claims):
-            for statement in statements:
-                columns = [map(attrgetter(name), group) for name in statement.parameters]
-                rows = list(zip(*columns, strict=True)) or [()] * len(group)
-                await session.connection.executemany(statement.text, rows)
+    async def run_one(session: Session, claims: Sequence[Claim]) -> None:
+        columns = [map(attrgetter(name), claims) for name in statements[0].parameters]
+        rows = list(zip(*columns, strict=True)) or [()] * len(claims)
+        await session.connection.executemany(statements[0].text, rows)
 
-    return Inside(run, "sql", SQL_AT_ONCE)
+    async def run_several(session: Session, claims: Sequence[Claim]) -> None:
+        calls = [
+            (statement.text, [str(getattr(claim, name)) for name in statement.parameters])
+            for claim in claims
+            for statement in statements
+        ]
+        await session.executemany("SELECT lapse.run_statement($1, $2)", calls)
+
+    return Inside(run_one if len(statements) == 1 else run_several, "sql", SQL_AT_ONCE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol
 
 from lapse_runtime.database import Session
@@ -14,6 +15,8 @@ class Claimed:
     claims: list[Claim]
     passed_over: list[Attempt] = field(default_factory=list)  # skipped or missed, never started
     exclusive: set[str] = field(default_factory=set)  # the schedules that we have locked
+    known_slow: set[Key] = field(default_factory=set)  # slots whose schedule's last run was long
+    slot_times: dict[Key, datetime] = field(default_factory=dict)
 
     @property
     def is_alone(self) -> bool:

@@ -33,6 +33,7 @@ WHERE origin = 'schedule' AND source = ANY ($1) AND run_at <= $3 AND (action = $
 ORDER BY source, run_at, id
 """
 _NOTE_QUEUED = "UPDATE lapse.schedule_run SET queued_timer = $2 WHERE name = $1"
+_KEEP_PLACE = "UPDATE lapse.timer SET run_at = $2 WHERE id = $1"
 _NOTE_RUNS = """
 UPDATE lapse.schedule_run SET started_at = run.started_at, ended_at = run.ended_at,
                               leased_timer = run.leased_timer
@@ -98,6 +99,9 @@ class TimerSource:
             turn = take_turn(*hinted[name], waiting, last, now)
             whole.run += [each for each in turn.run if name in last_runs or each in wanted]
             whole.passed_over |= turn.passed_over
+            claimed.slot_times.update((each.id, each.run_at) for each in waiting)
+            if last.was_slow:
+                claimed.known_slow.update(turn.run)
             if turn.queued != last.queued:
                 queued.append((name, turn.queued))
         if queued:
@@ -132,6 +136,9 @@ class TimerSource:
         await self._note_runs(session, runs)
         outcomes = [*claimed.passed_over, *attempts]
         await timers.settle(session, self._node.name, self._action, outcomes, unstarted)
+        # A slot's time is its place in line, and what `overlap` and `grace` are judged by.
+        if slots := [claim.row for claim in unstarted if claim.row in claimed.slot_times]:
+            await session.executemany(_KEEP_PLACE, [(id, claimed.slot_times[id]) for id in slots])
 
     async def note_leased(self, session: Session, claimed: Claimed) -> None:
         """Without the lock that a transactional run keeps, this is what says "running"."""

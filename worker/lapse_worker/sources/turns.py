@@ -25,6 +25,10 @@ class LastRun(NamedTuple):
     is_running: bool = False
     queued: int | None = None
 
+    @property
+    def was_slow(self) -> bool:
+        return bool(self.started_at and self.ended_at and self.ended_at - self.started_at > BRIEF)
+
 
 @dataclass
 class Turn:

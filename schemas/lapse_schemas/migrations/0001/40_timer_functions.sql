@@ -49,6 +49,9 @@ DECLARE
     fault text := (SELECT min(lapse.timer_fault(key, at, payload))
                    FROM unnest(keys, ats, payloads) AS given (key, at, payload));
 BEGIN
+    IF cardinality(keys) <> ANY (ARRAY[cardinality(ats), cardinality(payloads)]) THEN
+        fault := 'The arrays of keys, times and payloads must be equally long.';
+    END IF;
     IF fault IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = fault;
     END IF;
@@ -104,6 +107,11 @@ AS 'SELECT lapse.refuse_zoneless_time()';
 
 CREATE FUNCTION lapse.set_timers(
     keys text[], action text, ats timestamp[], payloads jsonb[] DEFAULT NULL
+) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS 'SELECT lapse.refuse_zoneless_time()';
+
+CREATE FUNCTION lapse.set_timers(
+    keys text[], action text, ats date[], payloads jsonb[] DEFAULT NULL
 ) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS 'SELECT lapse.refuse_zoneless_time()';
 
