@@ -104,7 +104,7 @@ class Hold:
             held.cut_into(chunk, now, min(limit - len(chunk.keys), held.most or limit))
             if (due := held.next_due) is not None:
                 heapq.heappush(heap, (due, order, held))
-            if held.most:
+            if held.most or chunk.lane != "fresh":  # a walk's pages are large enough on their own
                 break
         return chunk
 

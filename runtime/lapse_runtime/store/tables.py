@@ -15,7 +15,7 @@ CLOCK_CHANGE = "interval '3h'"  # more than any zone's clocks move for the summe
 
 def _interval(duration: timedelta) -> str:
     # In seconds, because a day in an interval is 23 hours long when the clocks change.
-    return f"interval '{duration.total_seconds():.3f} seconds'"
+    return f"interval '{duration.total_seconds():.13g} seconds'"
 
 
 def _clamped(value: str, low: object, high: object) -> str:
@@ -265,13 +265,27 @@ class ExpirySql(DeadlineSql):
         """Change the due rows and record them under worker $2, without locking them first.
 
         This stands only if every row has left `where` with its due time still in [$3, $4], as
-        hinted. The last column says so.
+        hinted. The last column says so. The keys come back if there are fewer than $5.
         """
-        as_hinted = f"{self._due_at} BETWEEN $3 AND $4"
+        return self._change_and_record(self._is_claimed)
+
+    @cached_property
+    def change_range_directly(self) -> str:
+        """The same for the integer keys from $1[1] to $1[2]: one index descent, not one a row."""
+        in_range = f"{self._key_columns[0]} BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[2]"
+        guard = " AND ".join([self._is_due_as_hinted, *self._is_claimable])
+        return self._change_and_record(f"{in_range} AND CASE WHEN {guard} THEN true END")
+
+    @property
+    def _is_due_as_hinted(self) -> str:
+        return f"{self._due_at} BETWEEN $3 AND $4"
+
+    def _change_and_record(self, rows: str) -> str:
+        as_hinted = self._is_due_as_hinted
         is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
         return f"""
             WITH changed AS (
-                {self._change} WHERE {self._is_claimed}
+                {self._change} WHERE {rows}
                 RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
             ), batch AS (
                 SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
@@ -284,7 +298,7 @@ class ExpirySql(DeadlineSql):
                        keys::text[], CASE WHEN earliest < latest THEN due_ats END
                 FROM batch WHERE size > 0
             )
-            SELECT size, CASE WHEN size < cardinality($1) THEN keys END, stands IS NOT FALSE
+            SELECT size, CASE WHEN size < $5 THEN keys END, stands IS NOT FALSE
             FROM batch"""
 
     @cached_property
