@@ -1,11 +1,157 @@
-"""Gauges that are read from the database, and so are reported even when every worker is dead."""
+"""Gauges that are read from the database, and so are reported even when every worker is dead.
 
-from prometheus_client import Gauge
+Each series comes from one producer: a source's from its owner, the rest from the monitor's. What
+cannot be read is left out, so that an old value never passes for a current one.
+"""
 
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import asyncpg
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from lapse_producer.pages import SCAN_SETTINGS, Stretch, read_page
+from lapse_runtime import faults
+from lapse_runtime.clock import SECOND
+from lapse_runtime.database import local_settings
 from lapse_runtime.node import Node
+from lapse_runtime.store.tables import DeadlineSql
+from lapse_schemas.hints import SourceId
+from lapse_schemas.units import to_micros
 
+MOST_COUNTED = 100_000
+MOST_SERIES = 100  # of those that are labelled by schedule
+REST, LONGEST_REST = 5, 60
+_SETTINGS = SCAN_SETTINGS + local_settings(statement_timeout="'3s'")
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    labels: tuple[str, ...] = ("source",)
+
+
+OLDEST = Gauge(
+    "lapse_oldest_overdue_seconds", "Age of the oldest overdue deadline.", ("source", "work")
+)
+OVERDUE = Gauge("lapse_overdue_deadlines", f"Overdue deadlines, counted up to {MOST_COUNTED}.")
+READABLE = Gauge("lapse_source_readable", "Whether the source's overdue deadlines could be read.")
+ABLE = Gauge("lapse_able_workers", "Live workers that can act on the source.")
+WORKERS = Gauge("lapse_live_workers", "Workers that are alive and have partitions.", ())
 PARKED = Gauge("lapse_parked_firings", "Firings whose retries are exhausted.")
+RUNNING = Gauge("lapse_leased_firings", "Firings that are running under a lease.")
+BROKEN = Gauge("lapse_definition_broken", "1 while a definition fails whole.", ("definition",))
+NEXT = Gauge("lapse_next_firing_timestamp_seconds", "A schedule's next firing.", ("schedule",))
+
+_FLEET_WIDE = {
+    PARKED: f"""
+        SELECT CASE WHEN marked_deadline IS NULL THEN 'action.' || action
+                    ELSE 'expiry.' || source END, count(*)
+        FROM (SELECT * FROM lapse.failure ORDER BY id DESC LIMIT {MOST_COUNTED}) latest
+        GROUP BY 1""",
+    RUNNING: "SELECT 'action.' || action, sum(cardinality(running)) FROM lapse.lease GROUP BY 1",
+    BROKEN: f"SELECT subject, 1 FROM lapse.broken ORDER BY subject LIMIT {MOST_SERIES}",
+    NEXT: f"""
+        SELECT name, date_part('epoch', least(next_at, (
+            SELECT min(run_at) FROM lapse.timer
+            WHERE origin = 'schedule' AND source = name AND run_at > now())))
+        FROM lapse.schedule ORDER BY name LIMIT {MOST_SERIES}""",
+}
 
 
-async def measure(node: Node) -> None:
-    PARKED.set(await node.db.fetchval("SELECT count(*) FROM lapse.failure"))
+class Reading(NamedTuple):
+    gauge: Gauge
+    labels: tuple[str, ...]
+    value: float
+
+
+class Readings(Collector):
+    def __init__(self) -> None:
+        self.latest: list[Reading] = []
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        families = {
+            gauge: GaugeMetricFamily(gauge.name, gauge.meaning, labels=gauge.labels)
+            for gauge in (OLDEST, OVERDUE, READABLE, ABLE, WORKERS, *_FLEET_WIDE)
+        }
+        for gauge, labels, value in self.latest:
+            families[gauge].add_metric(labels, value)
+        return iter(families.values())
+
+
+READINGS = Readings()
+REGISTRY.register(READINGS)
+
+
+async def measure(node: Node) -> float:
+    """Return a rest that keeps the monitor to a twentieth of one connection's time."""
+    started, readings = time.monotonic(), []
+    try:
+        readings = await read(node)
+    finally:
+        READINGS.latest = readings
+    return min(max(REST, 20 * (time.monotonic() - started)), LONGEST_REST)
+
+
+async def read(node: Node) -> list[Reading]:
+    catalog = node.catalog
+    workers = [peer for peer in node.presence.peers if peer.partitions]
+    readings = [Reading(WORKERS, (), len(workers))]
+    expiries = await node.db.fetch(
+        "SELECT name, updated_at FROM lapse.definition WHERE kind = 'expiry'"
+    )
+    changed_at = {SourceId("expiry", name): at for name, at in expiries}
+    with_paused = {SourceId("expiry", name): sql for name, sql in catalog.expiries.items()}
+    for source, sql in (catalog.sources | with_paused).items():
+        if node.owns(source):
+            able = sum(worker.can_serve(source, catalog) for worker in workers)
+            readings.append(Reading(ABLE, (str(source),), able))
+            readings += await _read_source(node, source, sql, changed_at.get(source))
+    if node.owns("monitor"):
+        for gauge, query in _FLEET_WIDE.items():
+            rows = await node.db.fetch(query)
+            readings += (Reading(gauge, (name,), value) for name, value in rows if value)
+    return readings
+
+
+async def _read_source(
+    node: Node, source: SourceId, sql: DeadlineSql, changed_at: datetime | None
+) -> list[Reading]:
+    label = str(source)
+    try:
+        async with node.db.transaction() as session:
+            await session.execute(_SETTINGS)
+            [(count, oldest)] = await session.connection.fetch(sql.overdue, MOST_COUNTED)
+        dues = await _by_kind_of_work(node, sql, oldest, changed_at) if oldest else {}
+    except asyncpg.PostgresError as error:
+        if faults.is_outage(error):
+            raise
+        return [Reading(READABLE, (label,), 0)]
+    now = node.clock.micros()
+    return [
+        Reading(READABLE, (label,), 1),
+        Reading(OVERDUE, (label,), count),
+        *(
+            Reading(OLDEST, (label, work), max(0, now - dues.get(work, now)) / SECOND)
+            for work in ("fresh", "backlog", "paused")
+        ),
+    ]
+
+
+async def _by_kind_of_work(
+    node: Node, sql: DeadlineSql, oldest: datetime, changed_at: datetime | None
+) -> dict[str, int]:
+    """Backlog waits for a `rate`, or was overdue when its expiry was last applied or resumed."""
+    if not sql.expiry.enabled:
+        return {"paused": to_micros(oldest)}
+    if sql.expiry.rate:
+        return {"backlog": to_micros(oldest)}
+    if not changed_at or oldest > changed_at:
+        return {"fresh": to_micros(oldest)}
+    now = node.clock.micros()
+    _, fresh = await read_page(node.db, sql, Stretch(to_micros(changed_at), now), 1, now)
+    return {"backlog": to_micros(oldest), "fresh": min(fresh, default=now)}

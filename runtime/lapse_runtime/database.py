@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
+from lapse_runtime.pooler import keeps_prepared_statements
 from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.namespace import in_namespace
-from lapse_schemas.settings import Settings
+from lapse_schemas.settings import Settings, revealed
 
 if TYPE_CHECKING:
     Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
@@ -98,21 +99,15 @@ class Database:
             self._pool.terminate()
 
     async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[asyncpg.Record]":
+        connection = await connect(self.settings, self._name, cached_statements=2_000)
         try:
-            return await asyncpg.connect(
-                self.settings.database_url.get_secret_value(),
-                timeout=5,
-                statement_cache_size=2_000,
-                max_cached_statement_lifetime=0,
-                max_cacheable_statement_size=0,
-                server_settings={"application_name": self._name},
-            )
-        except ValueError as error:
-            if isinstance(error, OSError):
-                raise
-            # The parser's own message may quote the password.
-            cure = "cannot be read. Percent-encode any of @ : / ? # in its password."
-            raise Invalid(Mistake("", "LAPSE_DATABASE_URL", cure)) from None
+            if await keeps_prepared_statements(connection):
+                return connection
+        except BaseException:
+            connection.terminate()
+            raise
+        await connection.close()
+        return await connect(self.settings, self._name, cached_statements=0)
 
     @asynccontextmanager
     async def session(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
@@ -149,6 +144,36 @@ class Database:
     async def execute(self, sql: str, *arguments: object) -> int:
         async with self.session() as session:
             return await session.execute(sql, *arguments)
+
+
+async def connect(
+    settings: Settings, name: str, cached_statements: int
+) -> "asyncpg.Connection[asyncpg.Record]":
+    try:
+        return await asyncpg.connect(
+            settings.database_url.get_secret_value(),
+            password=revealed(settings.database_password),
+            timeout=5,
+            statement_cache_size=cached_statements,
+            max_cached_statement_lifetime=0,
+            max_cacheable_statement_size=0,
+            server_settings={"application_name": name},
+        )
+    except FileNotFoundError:
+        if "ssl" not in settings.database_url.get_secret_value():
+            raise  # the server's socket, which may yet appear
+        cure = "names a sslrootcert, sslcert or sslkey file that does not exist."
+    except asyncpg.UndefinedObjectError as error:
+        cure = f"has an option that Lapse cannot use: {error.args[0]}. Remove it."
+    except ValueError as error:
+        if isinstance(error, OSError):
+            raise
+        # The parser's other messages may quote the password.
+        if str(error).startswith(("`sslmode`", "root certificate")):
+            cure = f"{error.args[0]}."
+        else:
+            cure = "cannot be read. Percent-encode any of @ : / ? # in its password."
+    raise Invalid(Mistake("", "LAPSE_DATABASE_URL", cure))
 
 
 async def _keep_as_is(_: object) -> None:

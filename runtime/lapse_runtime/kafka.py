@@ -7,8 +7,9 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaConnectionError, TopicAlreadyExistsError, for_code
 
+from lapse_runtime import kafka_login
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings
 
@@ -23,13 +24,19 @@ def _connection(settings: Settings) -> dict[str, Any]:
         "client_id": settings.namespace,
         "request_timeout_ms": REQUEST_TIMEOUT * 1000,
         "metadata_max_age_ms": 5_000,  # to notice added partitions and recreated topics
+        **kafka_login.options(settings),
     }
 
 
 @asynccontextmanager
-async def _started(client: Any, stop: Callable[[], Awaitable[None]]) -> AsyncIterator[Any]:
+async def _started(
+    settings: Settings, client: Any, stop: Callable[[], Awaitable[None]]
+) -> AsyncIterator[Any]:
     try:
-        await asyncio.wait_for(client.start(), 3 * REQUEST_TIMEOUT)
+        try:
+            await asyncio.wait_for(client.start(), 3 * REQUEST_TIMEOUT)
+        except KafkaConnectionError as error:
+            raise await kafka_login.why_unreachable(settings) from error
         yield client
     finally:
         # With the broker away, stopping may hang, or raise CancelledError of its own.
@@ -43,7 +50,7 @@ async def _started(client: Any, stop: Callable[[], Awaitable[None]]) -> AsyncIte
 async def producer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
     """Idempotence stays off: with it, a send hangs for as long as the broker is away."""
     client = AIOKafkaProducer(**_connection(settings) | {"acks": "all"} | options)
-    async with _started(client, client.stop):
+    async with _started(settings, client, client.stop):
         yield client
 
 
@@ -61,38 +68,47 @@ async def consumer(
         "fetch_max_bytes": 8 * 2**20,
     }
     client = AIOKafkaConsumer(**_connection(settings) | defaults | options)
-    async with _started(client, client.stop):
+    async with _started(settings, client, client.stop):
         yield client
 
 
 @asynccontextmanager
 async def admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     client = AIOKafkaAdminClient(**_connection(settings))
-    async with _started(client, client.close):
+    async with _started(settings, client, client.close):
         yield client
+
+
+def partitions_wanted(settings: Settings) -> dict[str, int]:
+    return {
+        settings.topic("deadlines"): settings.kafka_partitions,
+        settings.topic("commands"): settings.kafka_partitions,
+        settings.topic("dead-letters"): 1,
+    }
+
+
+async def replicas_wanted(settings: Settings, client: AIOKafkaAdminClient) -> int:
+    return settings.kafka_replication or min(3, len((await client.describe_cluster())["brokers"]))
 
 
 async def ensure_topics(settings: Settings) -> list[str]:
     """Create those of Lapse's topics that are missing, and return their names."""
-    deadlines = settings.topic("deadlines")
-    partitions = {
-        deadlines: settings.kafka_partitions,
-        settings.topic("commands"): settings.kafka_partitions,
-        settings.topic("dead-letters"): 1,
-    }
+    deadlines, partitions = settings.topic("deadlines"), partitions_wanted(settings)
     async with admin(settings) as client:
         # Listed, since asking for a topic by name would create it with the broker's defaults.
         existing = set(await client.list_topics())
         if deadlines in existing:
             await _widen(client, deadlines, settings.kafka_partitions)
         if missing := [name for name in partitions if name not in existing]:
-            replicas = min(3, len((await client.describe_cluster())["brokers"]))
+            replicas = await replicas_wanted(settings, client)
+            # From three replicas, a write outlives one broker and goes on without one.
+            durable = {"min.insync.replicas": "2"} if replicas >= 3 else {}
             topics = [
                 NewTopic(
                     name,
                     partitions[name],
                     replicas,
-                    topic_configs=_DEADLINES_CONFIG if name == deadlines else {},
+                    topic_configs=durable | (_DEADLINES_CONFIG if name == deadlines else {}),
                 )
                 for name in missing
             ]
@@ -100,7 +116,7 @@ async def ensure_topics(settings: Settings) -> list[str]:
                 if code not in {0, TopicAlreadyExistsError.errno}:
                     raise Unavailable(
                         f"Kafka refused to create the topic {name}: {for_code(code).__name__}. "
-                        "Create it yourself, or allow Lapse to."
+                        "Check LAPSE_KAFKA_REPLICATION and Lapse's rights, or create it yourself."
                     )
         return missing
 

@@ -1,8 +1,12 @@
 """Setting up and running the fleet."""
 
+import logging
+import textwrap
 from typing import TYPE_CHECKING
 
-from lapse.cli.common import cli, say, with_database
+import typer
+
+from lapse.cli.common import AsJson, cli, print_json, say, with_database
 from lapse_schemas.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -10,6 +14,7 @@ if TYPE_CHECKING:
     from lapse_runtime.database import Database
 
 SERVER_WAIT = 30
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
 @cli.command()
@@ -39,6 +44,23 @@ async def _migrate(db: "Database") -> None:
         problem = faults.error_text(error)
         raise Unavailable(f"Cannot use Kafka: {problem}. Check LAPSE_KAFKA_BROKERS.") from error
     return say(f"Created the topics {', '.join(created)}." if created else "The topics exist.")
+
+
+@cli.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the servers, grants, indexes and fleet, and name each cure. Exits 1 on a problem."""
+    from lapse.operations.doctor import examine
+
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # the findings say it better
+    results = with_database(examine, migrated=False)
+    if as_json:
+        print_json(results)
+    else:
+        for result in results:
+            say(f"{result.level:8} {result.check:12} {result.text}", _COLOURS[result.level])
+            if result.cure:
+                say(textwrap.indent(result.cure, " " * 22))
+    raise typer.Exit(int(any(result.level == "problem" for result in results)))
 
 
 @cli.command()

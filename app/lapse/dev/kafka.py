@@ -58,6 +58,7 @@ class KafkaServer(Server):
             self._java = [tools.java(), *_JAVA_OPTIONS, "-cp", tools.kafka_libraries() / "*"]
         except DevError as error:
             raise KafkaUnavailable(f"Kafka could not be fetched. {error}") from error
+        self.cluster_id = f"{uuid.uuid4().hex[:21]}A"  # 16 bytes in base64
         ports = {"PLAINTEXT": self.port, **listeners}
         advertised = ",".join(f"{protocol}://{HOST}:{port}" for protocol, port in ports.items())
         protocols = ",".join(f"{protocol}:{protocol}" for protocol in ports)
@@ -87,7 +88,7 @@ class KafkaServer(Server):
         shutil.rmtree(unfinished, ignore_errors=True)
         self._write_properties("format.properties", self.properties | {"log.dirs": unfinished.name})
         command = [*self._java, "kafka.tools.StorageTool", "format", "--config=format.properties"]
-        command.append(f"--cluster-id={uuid.uuid4().hex[:21]}A")  # 16 bytes in base64
+        command.append(f"--cluster-id={self.cluster_id}")
         run("Formatting Kafka's storage", list(map(str, command)), self.log, cwd=self.directory)
         unfinished.rename(self.data)
 
