@@ -3,6 +3,7 @@
 from functools import partial
 
 from lapse_producer import janitor, monitor
+from lapse_producer.intake import run_intake
 from lapse_producer.lookout import Lookout
 from lapse_producer.planner import plan_once
 from lapse_runtime.channel import Outlet
@@ -16,6 +17,7 @@ async def run_producer(node: Node, outlet: Outlet) -> None:
     async with running(
         outlet.run(),
         Lookout(node, outlet).run(),
+        run_intake(node),
         repeat("planner", partial(plan_once, node), 0.1),
         repeat("recovery", partial(janitor.recover_from_deaths, node), 0.5),
         repeat("monitor", partial(monitor.measure, node), 5),

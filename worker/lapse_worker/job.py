@@ -1,13 +1,18 @@
 """All that a worker needs to act on one source, under one revision of the definitions."""
 
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from lapse_runtime.loops import running
 from lapse_runtime.node import Node
 from lapse_schemas.definitions import Action
 from lapse_schemas.hints import SourceId
 from lapse_worker.app import App
 from lapse_worker.effects import Inside, Outside, database, python
+from lapse_worker.effects.publish import Publisher
+from lapse_worker.effects.webhook import Webhooks
 from lapse_worker.hooks import Hooks
 from lapse_worker.sources import Source
 from lapse_worker.sources.rows import RowSource
@@ -36,6 +41,14 @@ class Jobs:
     def __init__(self, node: Node, app: App) -> None:
         self._node = node
         self._app = app
+        self._publisher = Publisher(node)
+        self._webhooks = Webhooks()
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Keep the clients that outside effects share."""
+        async with aclosing(self._webhooks), running(self._publisher.run()):
+            yield
 
     def build(self, source: SourceId) -> TransactionalJob | LeasedJob | None:
         """None if the source is paused or gone, or if this worker cannot run its action."""
@@ -74,5 +87,9 @@ class Jobs:
     def _effect(self, action: str, policy: Action) -> Inside | Outside:
         if policy.sql:
             return database.run_sql(policy.sql)
+        if policy.publish:
+            return self._publisher.effect(action, policy.publish)
+        if policy.webhook:
+            return self._webhooks.effect(action, policy)
         handler = self._app.handlers[action]
         return (python.transactional if handler.transactional else python.leased)(action, handler)

@@ -47,6 +47,7 @@ class Worker:
         node = self._node
         async with (
             self._app.lifespan(),
+            self._jobs.connected(),
             running(
                 self._announce_handlers(),
                 repeat("receipts", self._send_receipts, 0.01),

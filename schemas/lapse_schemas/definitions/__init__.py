@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from lapse_schemas.definitions.action import Action
 from lapse_schemas.definitions.alerts import Alerts
 from lapse_schemas.definitions.base import Definition, Fields
-from lapse_schemas.definitions.events import Commands
+from lapse_schemas.definitions.events import Commands, Subscription
 from lapse_schemas.definitions.expiry import Expiry, Shape
 from lapse_schemas.definitions.schedule import Schedule
 
@@ -15,6 +15,7 @@ MODELS: dict[Kind, type[Definition]] = {
     "action": Action,
     "expiry": Expiry,
     "schedule": Schedule,
+    "subscription": Subscription,
     "commands": Commands,
     "alerts": Alerts,
 }
@@ -42,4 +43,5 @@ __all__ = [
     "Ref",
     "Schedule",
     "Shape",
+    "Subscription",
 ]

@@ -1,5 +1,6 @@
 """Topics, URLs, headers and secrets, and the `${NAME}` references that the last three may hold."""
 
+import base64
 import re
 from collections.abc import Mapping
 from typing import Annotated
@@ -12,6 +13,7 @@ from lapse_schemas.errors import LapseError
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 HIDDEN = "***"
+SHORTEST_KEY = 16
 
 
 def expand(text: str, environment: Mapping[str, str]) -> str:
@@ -35,6 +37,27 @@ def redacted(fields: Fields) -> Fields:
     if "headers" in fields:
         shown["headers"] = {name: hide(value) for name, value in fields["headers"].items()}
     return shown
+
+
+def signing_keys(secret: str) -> list[bytes]:
+    """The keys in a Standard Webhooks secret. While one replaces another, there are two."""
+    try:
+        encoded = [word.removeprefix("whsec_").rstrip("=") for word in secret.split()]
+        keys = [base64.b64decode(key + "=" * (-len(key) % 4), validate=True) for key in encoded]
+    except ValueError:
+        keys = []
+    if min(map(len, keys), default=0) < SHORTEST_KEY:
+        raise ValueError(
+            f"A secret must be whsec_ and at least {SHORTEST_KEY} bytes in base64. "
+            'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+        )
+    return keys
+
+
+def _check_secret(secret: str) -> str:
+    if not REFERENCE.search(secret):
+        signing_keys(secret)
+    return secret
 
 
 def _check_topic(topic: str) -> str:
@@ -62,4 +85,4 @@ def _check_headers(headers: dict[str, str]) -> dict[str, str]:
 Topic = Annotated[str, AfterValidator(_check_topic)]
 Url = Annotated[str, Field(max_length=4_000), AfterValidator(_check_url)]
 Headers = Annotated[dict[str, str], Field(max_length=50), AfterValidator(_check_headers)]
-Secret = Annotated[str, Field(min_length=1, max_length=1_000)]
+Secret = Annotated[str, Field(max_length=1_000), AfterValidator(_check_secret)]

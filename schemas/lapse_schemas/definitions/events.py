@@ -1,8 +1,18 @@
 """`[commands]` and `[subscription.*]`: how other services' events set and cancel timers."""
 
 from collections.abc import Iterator
+from typing import Annotated, Literal
 
-from lapse_schemas.definitions.base import Definition, Name
+from pydantic import AfterValidator, Field
+
+from lapse_schemas.definitions.base import Definition, Label, Name, Zone
+from lapse_schemas.definitions.endpoints import Topic
+from lapse_schemas.expressions import check_expression
+from lapse_schemas.units import Duration
+from lapse_schemas.validation import LowerCase
+
+Expression = Annotated[str, Field(max_length=2_000), AfterValidator(check_expression)]
+EpochUnit = Literal["s", "ms", "us", "ns"]
 
 
 class Commands(Definition):
@@ -10,3 +20,35 @@ class Commands(Definition):
 
     def actions(self) -> Iterator[tuple[str, str]]:
         return (("allow", action) for action in self.allow)
+
+
+class Subscription(Definition):
+    topics: list[Topic] = Field(min_length=1, max_length=100)
+    action: Name
+    key: Expression
+    set_when: Expression | None = None
+    cancel_when: Expression | None = None
+    at: Expression | None = None
+    after: Duration | None = None
+    unit: Annotated[EpochUnit | None, LowerCase] = None
+    zone: Zone | None = None
+    payload: Expression | None = None
+    id: Expression | None = None
+    allow_repeats: bool = False
+    enabled: bool = True
+    description: Label = ""
+
+    @property
+    def sets(self) -> bool:
+        return self.at is not None or self.after is not None
+
+    def contradictions(self) -> Iterator[tuple[str, str]]:
+        if self.at and self.after is not None:
+            yield "after", "cannot go with `at`. Keep one."
+        if not self.sets and (self.set_when or self.payload or not self.cancel_when):
+            yield "at", 'is required to set timers, or else `after`, such as "15m".'
+        for field in ("unit", "zone"):
+            if getattr(self, field) and not self.at:
+                yield field, "needs `at`."
+        if self.allow_repeats and self.after is None:
+            yield "allow_repeats", "needs `after`."

@@ -1,0 +1,84 @@
+"""Records that cannot be used. Their letters go through a table, so that none is lost and a topic
+that refuses them stops nothing."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+from aiokafka.errors import KafkaError
+from prometheus_client import Counter
+
+from lapse_producer.intake.records import Record, Refused
+from lapse_runtime import faults, kafka
+from lapse_runtime.database import Session
+from lapse_runtime.logs import Throttle, log
+from lapse_runtime.node import Node
+from lapse_schemas import limits
+from lapse_schemas.definitions import Ref
+from lapse_schemas.messages import DeadLetter
+
+QUOTED_BYTES = 64 * 1024
+AT_ONCE = 200
+
+DEAD_LETTERS = Counter("lapse_dead_letters", "Records that could not be used.", ["topic", "reason"])
+
+_OLDEST = f"SELECT id, message FROM lapse.dead_letter ORDER BY id LIMIT {AT_ONCE}"
+_throttle = Throttle()
+
+
+def letter(definition: Ref, record: Record, refused: Refused) -> DeadLetter:
+    def quote(content: bytes | None, most: int) -> str | None:
+        return None if content is None else content[:most].decode(errors="backslashreplace")
+
+    return DeadLetter(
+        reason=refused.reason,
+        detail=str(refused),
+        definition=str(definition),
+        topic=record.topic,
+        partition=record.partition,
+        offset=record.offset,
+        timestamp=record.timestamp,
+        key=quote(record.key, limits.KEY_BYTES),
+        value=quote(record.value, QUOTED_BYTES),
+        truncated=len(record.value or b"") > QUOTED_BYTES,
+    )
+
+
+async def add(session: Session, letters: Sequence[DeadLetter]) -> None:
+    if letters:
+        messages = list(map(msgspec.json.encode, letters))
+        await session.execute(
+            "INSERT INTO lapse.dead_letter (message) SELECT unnest($1::bytea[])", messages
+        )
+
+
+def count(letters: Sequence[DeadLetter]) -> None:
+    for each in letters:
+        DEAD_LETTERS.labels(each.topic, each.reason).inc()
+        if _throttle.allows((each.definition, each.reason)):
+            origin = {"topic": each.topic, "partition": each.partition, "offset": each.offset}
+            log.warning("dead letter", definition=each.definition, reason=each.reason, **origin)
+
+
+async def forward(node: Node) -> None:
+    if not node.owns("dead letters") or not (rows := await node.db.fetch(_OLDEST)):
+        return
+    topic = node.settings.topic("dead-letters")
+    try:
+        async with kafka.producer(node.settings) as producer:
+            while rows:
+                sent = [await producer.send(topic, message) for _, message in rows]
+                results = await asyncio.gather(*sent, return_exceptions=True)
+                errors = [each for each in results if isinstance(each, BaseException)]
+                taken = [
+                    row[0] for row, each in zip(rows, results, strict=True) if each not in errors
+                ]
+                await node.db.execute("DELETE FROM lapse.dead_letter WHERE id = ANY ($1)", taken)
+                if errors:
+                    raise errors[0]
+                rows = await node.db.fetch(_OLDEST)
+    except KafkaError as error:
+        problem = f"Dead letters wait in PostgreSQL: {faults.error_text(error)}"
+        node.troubles.report(topic, "forwarding", problem)
+    else:
+        node.troubles.clear(topic, "forwarding")

@@ -1,0 +1,219 @@
+"""One definition's member of its consumer group."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+
+from lapse_producer.intake import streams, topics
+from lapse_producer.intake.batch import Batch
+from lapse_producer.intake.parsers import CommandParser, Parser, SubscriptionParser
+from lapse_producer.intake.records import Record
+from lapse_producer.intake.streams import Overtaken, Place
+from lapse_producer.intake.topics import Topic
+from lapse_runtime import faults, kafka, metrics
+from lapse_runtime.logs import log
+from lapse_runtime.loops import repeat, running
+from lapse_runtime.node import Node
+from lapse_runtime.store.gate import StaleCatalog
+from lapse_schemas.definitions import Commands, Ref, Subscription
+from lapse_schemas.errors import Unavailable
+
+RECORDS_AT_ONCE = 6_000
+WRITERS = 2  # PostgreSQL writes one batch while the next is prepared
+CHECK_INTERVAL = 1.0
+STUCK_AFTER = 30.0
+
+_OPTIONS = {
+    "isolation_level": "read_committed",
+    "max_partition_fetch_bytes": 256 * 1024,  # so that one poll has work for every writer
+    "max_poll_records": RECORDS_AT_ONCE,
+    "metadata_max_age_ms": 60_000,  # it lists every topic; ours are watched more closely
+    "heartbeat_interval_ms": 500,
+}
+_lags: dict[str, dict[Ref, int]] = {}
+
+
+class _TopicsChanged(Exception):
+    """One was made, deleted or widened, so what the consumer knows is out of date."""
+
+
+class Reader:
+    def __init__(self, node: Node, definition: Ref, names: frozenset[str]) -> None:
+        self._node = node
+        self._definition = definition
+        self._names = names
+
+    async def run(self) -> NoReturn:
+        await repeat("intake", self._read, 0)
+
+    async def _read(self) -> None:
+        node = self._node
+        group = f"{node.settings.namespace}.{self._definition}"
+        try:
+            async with kafka.consumer(node.settings, group, **_OPTIONS) as consumer:
+                found = await self._find_topics(consumer)
+                member = _Member(node, self._definition, consumer, found)
+                async with running(member.read()):
+                    while True:
+                        await asyncio.sleep(CHECK_INTERVAL)
+                        if await self._find_topics(consumer) != found:
+                            raise _TopicsChanged
+                        await member.check()
+                        node.troubles.clear(self._definition, "intake")
+        except _TopicsChanged:
+            log.info("topics changed", definition=str(self._definition))
+        except Exception as error:
+            self._report("intake", faults.error_text(error))
+            raise
+        finally:
+            for name in self._names:
+                _note_lag(name, self._definition, 0)
+
+    async def _find_topics(self, consumer: AIOKafkaConsumer) -> dict[str, Topic]:
+        found = await topics.describe(consumer, self._names)
+        if missing := self._names - found.keys():
+            self._report("topics", f"The topic {min(missing)} does not exist. It is awaited.")
+        else:
+            self._node.troubles.clear(self._definition, "topics")
+        return found
+
+    def _report(self, part: str, problem: str) -> None:
+        if self._definition in self._node.catalog.definitions:  # commands are read without one
+            self._node.troubles.report(self._definition, part, problem)
+
+
+class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Whatever goes wrong with a batch, the cure is the same: go back to the stored offsets."""
+
+    def __init__(
+        self, node: Node, definition: Ref, consumer: AIOKafkaConsumer, found: dict[str, Topic]
+    ) -> None:
+        self._node = node
+        self._definition = definition
+        self._consumer = consumer
+        self._topics = found
+        self._queues = [asyncio.Queue[Batch](1) for _ in range(WRITERS)]
+        self._places: dict[TopicPartition, Place] = {}
+        self._written: dict[int, int] = {}  # each stream's stored offset
+        self._committed: dict[TopicPartition, int] = {}
+        self._positions: dict[TopicPartition, int] = {}
+        self._progressed = time.monotonic()
+        self._must_rewind = True
+
+    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        self._must_rewind = True
+
+    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._must_rewind = True
+
+    async def read(self) -> None:
+        if not self._topics:
+            return
+        parser, revision = await self._rewind()
+        # By pattern: subscribing to a name would create the topic again once it is deleted.
+        pattern = f"({'|'.join(map(re.escape, self._topics))})$"
+        self._consumer.subscribe(pattern=pattern, listener=self)
+        async with running(*map(self._write, self._queues)):
+            while True:
+                fetched = await self._consumer.getmany(timeout_ms=250)
+                if self._must_rewind or revision != self._node.catalog.revision:
+                    parser, revision = await self._rewind()
+                elif fetched:
+                    await self._dispatch(fetched, parser, revision)
+
+    async def _rewind(self) -> tuple[Parser, int]:
+        for queue in self._queues:
+            await queue.join()
+        self._must_rewind = False
+        self._places = await streams.places(
+            self._node.db, self._consumer, self._definition, self._topics
+        )
+        self._written = dict(self._places.values())
+        for partition in self._consumer.assignment():
+            if partition not in self._places:
+                raise _TopicsChanged
+            self._consumer.seek(partition, self._places[partition].offset)
+        return self._parser(), self._node.catalog.revision
+
+    def _parser(self) -> Parser:
+        definition = self._node.catalog.definitions.get(self._definition)
+        if self._definition.kind == "commands":
+            return CommandParser(definition if isinstance(definition, Commands) else Commands())
+        if not (
+            isinstance(definition, Subscription)
+            and definition.enabled
+            and self._topics.keys() <= set(definition.topics)
+        ):
+            raise _TopicsChanged  # this reader is about to be stopped
+        return SubscriptionParser(definition)
+
+    async def _dispatch(
+        self, fetched: Mapping[TopicPartition, Sequence[Record]], parser: Parser, revision: int
+    ) -> None:
+        for writer, queue in enumerate(self._queues):
+            batch = Batch(self._node, self._definition, parser, revision)
+            for partition, records in fetched.items():
+                if (place := self._places[partition]).stream % WRITERS == writer:
+                    self._places[partition] = batch.add(place, records)
+                    await asyncio.sleep(0)  # the scans share this event loop
+            if batch.steps:
+                await queue.put(batch)
+
+    async def _write(self, queue: asyncio.Queue[Batch]) -> NoReturn:
+        troubles = self._node.troubles
+        while True:
+            batch = await queue.get()
+            try:
+                await batch.write()
+            except Exception as error:
+                self._must_rewind = True
+                if isinstance(error, StaleCatalog):
+                    await self._node.reload_catalog()
+                elif not (isinstance(error, Overtaken) or faults.is_contention(error)):
+                    troubles.report(self._definition, "writing", faults.error_text(error))
+                    await asyncio.sleep(CHECK_INTERVAL)
+            else:
+                self._written |= {step.stream: step.reached for step in batch.steps}
+                self._progressed = time.monotonic()
+                troubles.clear(self._definition, "writing")
+            queue.task_done()
+
+    async def check(self) -> None:
+        """Publish the lag, and raise if there are records that we never get."""
+        with suppress(IllegalStateError, KafkaError, TimeoutError):  # as in a rebalance
+            async with asyncio.timeout(kafka.REQUEST_TIMEOUT / 2):
+                await self._measure()
+                await self._commit()
+        if time.monotonic() - self._progressed > STUCK_AFTER:
+            raise Unavailable("The consumer has stopped making progress.")
+
+    async def _measure(self) -> None:
+        ends = await self._consumer.end_offsets(list(self._consumer.assignment()))
+        positions = {each: await self._consumer.position(each) for each in ends}
+        lags = dict.fromkeys(self._topics, 0)
+        for partition, end in ends.items():
+            lags[partition.topic] += max(0, end - positions[partition])
+        for topic, lag in lags.items():
+            _note_lag(topic, self._definition, lag)
+        if positions != self._positions or not any(lags.values()):
+            self._positions, self._progressed = positions, time.monotonic()
+
+    async def _commit(self) -> None:
+        """Only for the tools that watch a group's lag."""
+        ours = self._consumer.assignment() & self._places.keys()
+        offsets = {each: self._written[self._places[each].stream] for each in ours}
+        if offsets and offsets != self._committed:
+            await self._consumer.commit(offsets)
+            self._committed = offsets
+
+
+def _note_lag(topic: str, definition: Ref, lag: int) -> None:
+    """A topic's lag is that of its slowest reader."""
+    _lags.setdefault(topic, {})[definition] = lag
+    metrics.CONSUMER_LAG.labels(topic).set(max(_lags[topic].values()))

@@ -1,0 +1,104 @@
+"""JMESPath expressions, as plain functions.
+
+The library walks an expression's tree for every event, which costs more than all else that is done
+with it. The forms that nearly every subscription uses become closures; it evaluates the rest.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+from jmespath.visitor import TreeInterpreter
+
+Evaluate = Callable[[Any], Any]
+Tree = dict[str, Any]
+
+
+def is_true(value: Any) -> bool:
+    """As in Python, except that 0 is true."""
+    return bool(value) or (value == 0 and value is not False)
+
+
+def check_expression(text: str) -> str:
+    try:
+        tree = _parse(text)
+    except (JMESPathError, RecursionError) as error:
+        place = getattr(error, "lex_position", getattr(error, "lexer_position", 0))
+        raise ValueError(
+            f"is not JMESPath, at character {place + 1}. Compare with ==, join with && and ||, "
+            "and write text as 'paid' and a number as `1`."
+        ) from None
+    for node in _nodes(tree):
+        if node["type"] == "function_expression":
+            _check_call(node["value"], len(node["children"]))
+        if node["type"] == "comparator" and node["children"][1]["type"] == "field":
+            _check_compared_field(node["children"][1]["value"], text)
+    return text.strip()
+
+
+def _check_call(name: str, arguments: int) -> None:
+    known = Functions.FUNCTION_TABLE.get(name)  # type: ignore[attr-defined]
+    if not known:
+        raise ValueError(f"JMESPath has no function {name:.60}().")
+    wanted = known["signature"]
+    if arguments < len(wanted) or (arguments > len(wanted) and not wanted[-1].get("variadic")):
+        raise ValueError(f"{name}() takes {len(wanted)} arguments, not {arguments}.")
+
+
+def _check_compared_field(name: str, text: str) -> None:
+    """These are valid, but compare with a missing field, so they would match the wrong events."""
+    if name in {"true", "false", "null"}:
+        raise ValueError(f"compares with a field named {name}. For the value, write `{name}`.")
+    if f'"{name}"' in text:
+        raise ValueError(
+            f"compares with a field named \"{name:.60}\". For text, write '{name:.60}'; "
+            f'for the field, @."{name:.60}".'
+        )
+
+
+def _parse(text: str) -> Tree:
+    tree: Any = jmespath.compile(text).parsed
+    return dict(tree)
+
+
+def _nodes(tree: Tree) -> Iterator[Tree]:
+    unvisited = [tree]
+    while unvisited:
+        yield (node := unvisited.pop())
+        unvisited += (child for child in node["children"] if isinstance(child, dict))
+
+
+def compile_expression(text: str) -> Evaluate:
+    return _compile(_parse(text))
+
+
+def _compile(tree: Tree) -> Evaluate:
+    match tree:
+        case {"type": "field", "value": name}:
+            return lambda event: event.get(name) if type(event) is dict else None
+        case {"type": "subexpression", "children": [*path, last]} if path:
+            outer = _compile(tree | {"children": path} if path[1:] else path[0])
+            inner = _compile(last)
+            return lambda event: inner(outer(event))
+        case {
+            "type": "comparator",
+            "value": "eq",
+            "children": [left, {"type": "literal", "value": str(text)}],
+        }:
+            side = _compile(left)
+            return lambda event: side(event) == text
+        case {"type": "and_expression", "children": both}:
+            first, second = map(_compile, both)
+            return lambda event: second(event) if is_true(found := first(event)) else found
+        case {"type": "or_expression", "children": both}:
+            first, second = map(_compile, both)
+            return lambda event: found if is_true(found := first(event)) else second(event)
+        case {"type": "multi_select_dict", "children": pairs}:
+            fields = [(pair["value"], _compile(pair["children"][0])) for pair in pairs]
+            return lambda event: (
+                None if event is None else {name: pick(event) for name, pick in fields}
+            )
+    return partial(TreeInterpreter().visit, tree)
