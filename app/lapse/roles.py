@@ -7,6 +7,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Literal
 
+from starlette.types import ASGIApp
+
+from lapse_producer.alerts import run_alerts
 from lapse_producer.producer import run_producer
 from lapse_runtime import http, logs
 from lapse_runtime.channel import Inlet, Outlet
@@ -20,19 +23,19 @@ from lapse_worker.loading import load_app
 from lapse_worker.worker import Worker
 
 Role = Literal["producer", "worker", "api", "standalone"]
-Part = Callable[[], Coroutine[Any, Any, None]]
+Part = Callable[[], Coroutine[Any, Any, object]]
 
 
 async def run(settings: Settings, role: Role) -> None:
     node = Node(settings, role)
     logs.configure(settings, node.name)
-    parts = _parts(node, role)
+    parts, web = _parts(node, role), _web(node, role)
     # Batches make many short-lived objects, and the collector would otherwise run all the time.
     gc.freeze()
     gc.set_threshold(50_000)
 
     joined = asyncio.Event()
-    async with http.serving(node):
+    async with http.serving(node, web):
         work = asyncio.create_task(_work(node, parts, joined))
 
         def stop() -> None:
@@ -69,11 +72,21 @@ def _parts(node: Node, role: Role) -> list[Part]:
         case "producer":
             outlet = KafkaOutlet(node.settings)
             node.checks["kafka"] = outlet.problem
-            return [producer(outlet)]
+            return [producer(outlet), partial(run_alerts, node)]
         case "worker":
             inlet = KafkaInlet(node.settings)
             node.checks["kafka"] = inlet.problem
             return [worker(inlet)]
-        case _:
+        case "api":
+            return [node.stopping.wait]
+        case "standalone":
             channel = MemoryChannel()
-            return [producer(channel), worker(channel)]
+            return [producer(channel), partial(run_alerts, node), worker(channel)]
+
+
+def _web(node: Node, role: Role) -> ASGIApp | None:
+    if role not in ("api", "standalone"):
+        return None
+    from lapse.web import web_app, web_app_on_demand
+
+    return web_app(node) if role == "api" else web_app_on_demand(node)

@@ -7,7 +7,7 @@ import msgspec
 from pydantic import BaseModel, ConfigDict
 
 from lapse.operations import stored
-from lapse.operations.paging import Page, page_of
+from lapse.operations.paging import LAST_ID, Page, page_of
 from lapse.operations.stored import Actor
 from lapse_runtime.database import Database
 from lapse_schemas.errors import NotFound
@@ -72,7 +72,7 @@ async def list_failures(
         SELECT id, parked_at, firing_id::text, origin, source, action, key, due_at, payload::text,
                attempts, error
         FROM lapse.failure WHERE {_SELECTED} AND id < $3 ORDER BY id DESC LIMIT $4""",
-        *(selection.ids, selection.name, before or 2**63 - 1, limit + 1),
+        *(selection.ids, selection.name, before or LAST_ID, limit + 1),
     )
     failures = [Failure(**{**row, "payload": msgspec.json.decode(row["payload"])}) for row in rows]
     return page_of(failures, limit, lambda failure: str(failure.id))

@@ -1,11 +1,29 @@
 """Lists are paged by cursor, which stays quick however deep the page."""
 
+import base64
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+import asyncpg
+import msgspec
 from pydantic import BaseModel
 
+from lapse_runtime.database import Database, local_settings
+from lapse_schemas import limits
+from lapse_schemas.errors import Invalid, Mistake
+
 Item = TypeVar("Item")
+Place = TypeVar("Place")
+
+USUAL_SIZE = 50
+LARGEST_SIZE = 500
+LAST_ID = 2**63 - 1
+
+# Each page is planned for its own filters, and read in an index's order whatever the statistics
+# say: they lag behind a table that has just grown.
+_BROWSING = local_settings(
+    plan_cache_mode="force_custom_plan", enable_seqscan="off", enable_bitmapscan="off", jit="off"
+)
 
 
 class Page(BaseModel, Generic[Item]):
@@ -13,7 +31,38 @@ class Page(BaseModel, Generic[Item]):
     next_cursor: str | None
 
 
+async def browse(db: Database, query: str, *arguments: object) -> list[asyncpg.Record]:
+    async with db.transaction() as session:
+        await session.execute(_BROWSING)
+        return await session.fetch(query, *arguments)
+
+
 def page_of(items: list[Item], limit: int, cursor_of: Callable[[Item], str]) -> Page[Item]:
     """`items` were read with one to spare, which tells whether there is a next page."""
     cursor = cursor_of(items[limit - 1]) if len(items) > limit else None
     return Page(items=items[:limit], next_cursor=cursor)
+
+
+def write_cursor(*place: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(place)).decode().rstrip("=")
+
+
+def read_cursor(cursor: str, shape: type[Place]) -> Place:
+    try:
+        place = msgspec.json.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=shape)
+        limits.check_storable(place)
+    except (ValueError, msgspec.DecodeError):
+        cure = "is not from this list. Pass the last page's `next_cursor`, with the same filters."
+        raise Invalid(Mistake("", "cursor", cure)) from None
+    return place
+
+
+def newest_first(column: str, value: str, before: str) -> str:
+    """A condition and an order that only an index on (`column`, id) can serve.
+
+    Given plain equality, PostgreSQL may walk the whole primary key in search of a rare value.
+    """
+    return (
+        f"{column} >= {value} AND ({column}, id) < ({value}, {before}) "
+        f"ORDER BY {column} DESC, id DESC"
+    )

@@ -5,6 +5,7 @@ from datetime import datetime
 import asyncpg
 from pydantic import BaseModel
 
+from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime import faults
 from lapse_runtime.catalog import Catalog
 from lapse_runtime.database import GOOD_GUEST, Database
@@ -15,6 +16,7 @@ from lapse_schemas import triggers
 from lapse_schemas.hints import SourceId
 
 MOST_COUNTED = 1_000_000
+COUNTED_LIVE = 10_000  # for pages that refresh every few seconds
 SCHEDULES_SHOWN = 100
 
 
@@ -64,15 +66,23 @@ class Status(BaseModel):
     problems: list[str]
 
 
-_SCHEDULES = """
-SELECT name, fields::text,
+_SCHEDULES = f"""
+SELECT name, fields::text, revision,
        least(next_at, (SELECT min(run_at) FROM lapse.timer WHERE origin = 'schedule'
                        AND source = name AND plan = schedule.plan AND attempt = 1)) AS next_at,
        last.started_at AS last_at, last.outcome AS last_outcome
-FROM lapse.definition JOIN lapse.schedule USING (name)
-LEFT JOIN LATERAL (SELECT started_at, outcome FROM lapse.run WHERE source = name
-                   AND origin = 'schedule' ORDER BY id DESC LIMIT 1) last ON true
-WHERE kind = 'schedule' AND name >= $1 ORDER BY name LIMIT $2
+FROM (SELECT name, fields, revision FROM lapse.definition
+      WHERE kind = 'schedule' AND fields IS NOT NULL AND {{condition}}
+      ORDER BY name LIMIT $1) chosen
+JOIN lapse.schedule USING (name)
+LEFT JOIN LATERAL (
+    -- An action's timers may have the same name, so the search among them is bounded.
+    SELECT started_at, outcome FROM (
+        SELECT started_at, outcome, origin FROM lapse.run
+        WHERE {newest_first("source", "name", str(LAST_ID))} LIMIT 10000
+    ) named WHERE origin = 'schedule' LIMIT 1
+) last ON true
+ORDER BY name
 """
 _PARKED = """
 SELECT CASE WHEN marked_deadline IS NULL THEN 'action.' || action ELSE 'expiry.' || source END,
@@ -89,6 +99,13 @@ async def live_instances(db: Database) -> list[Instance]:
     return [Instance(**row) for row in rows]
 
 
+async def schedule_rows(
+    db: Database, limit: int, condition: str, *arguments: object
+) -> list[asyncpg.Record]:
+    """Schedules with their next and last run. The condition's arguments start at $2."""
+    return await browse(db, _SCHEDULES.format(condition=condition), limit, *arguments)
+
+
 async def schedule_statuses(db: Database, start: str, limit: int) -> list[ScheduleStatus]:
     return [
         ScheduleStatus(
@@ -97,7 +114,7 @@ async def schedule_statuses(db: Database, start: str, limit: int) -> list[Schedu
             action=schedule.action,
             paused=not schedule.enabled,
         )
-        for row in await db.fetch(_SCHEDULES, start, limit)
+        for row in await schedule_rows(db, limit, "name >= $2", start)
     ]
 
 
@@ -124,7 +141,7 @@ def lack_of_worker(source: SourceId, catalog: Catalog, instances: list[Instance]
     return f"No running worker can run the action {action!r}. Start one with {needs}."
 
 
-async def status(db: Database) -> Status:
+async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
     async with db.session(timeout=60) as session:
         catalog = await Catalog.load(session)
         parked, running, broken = [
@@ -135,7 +152,7 @@ async def status(db: Database) -> Status:
     instances = await live_instances(db)
 
     async def of_source(source: SourceId, sql: DeadlineSql, does: str) -> SourceStatus:
-        overdue, oldest, error = await count_overdue(db, sql, MOST_COUNTED)
+        overdue, oldest, error = await count_overdue(db, sql, most_counted)
         return SourceStatus(
             name=source.name,
             does=does,

@@ -1,0 +1,47 @@
+"""Expiries as they are defined, with how each is doing."""
+
+from datetime import datetime
+
+from pydantic import ConfigDict, Field
+
+from lapse.operations import status
+from lapse.operations.edits import resolve
+from lapse_runtime.catalog import Catalog
+from lapse_runtime.database import Database
+from lapse_schemas.definitions import Expiry
+from lapse_schemas.errors import NotFound
+
+
+class StoredExpiry(Expiry):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+    name: str
+    statement: str = Field(description="What happens to a due row, as SQL.")
+    overdue: int | None = Field(description="Counted up to 10,000.")
+    oldest_overdue: datetime | None
+    parked: int
+    problem: str | None
+
+
+async def list_expiries(db: Database) -> list[StoredExpiry]:
+    report = await status.status(db, status.COUNTED_LIVE)
+    async with db.session() as session:
+        catalog = await Catalog.load(session)
+    return [
+        StoredExpiry.model_construct(
+            **dict(sql.expiry),
+            **source.model_dump(include={"name", "overdue", "oldest_overdue", "parked", "problem"}),
+            statement=sql.summary,
+        )
+        for source in report.expiries
+        if (sql := catalog.expiries.get(source.name))
+    ]
+
+
+async def get_expiry(db: Database, name: str) -> StoredExpiry:
+    async with db.session() as session:
+        ref = await resolve(session, name, ["expiry"])
+    for expiry in await list_expiries(db):
+        if expiry.name == ref.name:
+            return expiry
+    raise NotFound(f"{ref} cannot be read. Run `lapse apply` again.")

@@ -1,0 +1,115 @@
+"""Reading schedules, and trying one out before it is stored."""
+
+from datetime import datetime
+from itertools import islice
+
+import asyncpg
+from pydantic import BaseModel, ConfigDict, Field
+
+from lapse.operations import status
+from lapse.operations.edits import resolve
+from lapse.operations.paging import USUAL_SIZE, Page, page_of
+from lapse_runtime.database import Database
+from lapse_runtime.store.schedules import stored_schedule
+from lapse_schemas import triggers
+from lapse_schemas.definitions import Fields, Schedule
+from lapse_schemas.errors import Invalid, Mistake, NotFound
+from lapse_schemas.zones import parse_zone
+
+PREVIEWED = 5
+
+
+class StoredSchedule(Schedule):
+    """A schedule's fields, and beside them the read-only facts about it."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+    name: str
+    revision: int
+    reading: str = Field(description="When it fires, in English.")
+    next_at: datetime | None
+    last_at: datetime | None
+    last_outcome: str | None
+
+
+class Preview(BaseModel):
+    reading: str
+    zone: str
+    firings: list[datetime]
+
+
+READ_ONLY = StoredSchedule.model_fields.keys() - Schedule.model_fields.keys()
+
+_FILTERED = """
+name > $2 AND ($3::text IS NULL OR fields ->> 'group' = $3)
+AND ($4::text IS NULL OR strpos(
+    lower(concat_ws(' ', name, fields ->> 'description', fields ->> 'action', fields ->> 'group')
+          COLLATE "default"),
+    lower($4)) > 0)"""
+
+
+async def list_schedules(
+    db: Database,
+    search: str | None = None,
+    group: str | None = None,
+    cursor: str | None = None,
+    limit: int = USUAL_SIZE,
+) -> Page[StoredSchedule]:
+    """By name. `search` looks in the name, description, action and group."""
+    arguments = cursor or "", group or None, search and search.strip()
+    rows = await status.schedule_rows(db, limit + 1, _FILTERED, *arguments)
+    return page_of(list(map(_from_row, rows)), limit, lambda schedule: schedule.name)
+
+
+async def named_schedules(db: Database, names: list[str]) -> list[StoredSchedule]:
+    rows = await status.schedule_rows(db, len(names), "name = ANY ($2)", names)
+    return list(map(_from_row, rows))
+
+
+async def get_schedule(db: Database, name: str) -> StoredSchedule:
+    if not (found := await named_schedules(db, [name])):
+        async with db.session() as session:
+            ref = await resolve(session, name, ["schedule"])
+        found = await named_schedules(db, [ref.name])
+    if not found:
+        raise NotFound(f"The schedule {name!r} has just been deleted.")
+    return found[0]
+
+
+async def groups(db: Database) -> dict[str, int]:
+    rows = await db.fetch("""
+        SELECT fields ->> 'group', count(*) FROM lapse.definition
+        WHERE kind = 'schedule' AND fields ? 'group' GROUP BY 1 ORDER BY 1""")
+    return {row[0]: row[1] for row in rows}
+
+
+def writable(name: str, fields: Fields) -> Fields:
+    """What was read can be written back: the read-only fields are passed over."""
+    if fields.get("name", name) != name:
+        cure = "cannot be changed. Create a schedule with the new name, and delete this one."
+        raise Invalid(Mistake("", "name", cure))
+    return {field: value for field, value in fields.items() if field not in READ_ONLY}
+
+
+async def preview(db: Database, fields: Fields, name: str | None = None) -> Preview:
+    """The next firings, if `fields` were stored now: as a new schedule, or over `name`."""
+    schedule = Schedule.parse({"action": "preview", **fields})
+    current = await get_schedule(db, name) if name else None
+    if current and current.next_at and schedule.plans_like(current) and not schedule.cron:
+        first: datetime | None = current.next_at
+    else:
+        first = triggers.first_slot(schedule, await db.fetchval("SELECT now()"), is_new=not current)
+    slots = islice(triggers.slots(schedule, first), PREVIEWED) if first else ()
+    return Preview(
+        reading=triggers.describe(schedule),
+        zone=schedule.zone,
+        firings=[slot.astimezone(parse_zone(schedule.zone)) for slot in slots],
+    )
+
+
+def _from_row(row: asyncpg.Record) -> StoredSchedule:
+    facts = dict(row)
+    schedule = stored_schedule(facts.pop("fields"))
+    return StoredSchedule.model_construct(
+        **dict(schedule), **facts, reading=triggers.describe(schedule)
+    )

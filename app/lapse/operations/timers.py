@@ -1,0 +1,144 @@
+"""Users' timers: finding them, and setting or cancelling one by hand."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import asyncpg
+import msgspec
+from pydantic import BaseModel
+
+from lapse import timers
+from lapse.operations import stored
+from lapse.operations.paging import (
+    LAST_ID,
+    USUAL_SIZE,
+    Page,
+    browse,
+    page_of,
+    read_cursor,
+    write_cursor,
+)
+from lapse.operations.stored import Actor
+from lapse_runtime.database import Database, Session
+from lapse_schemas import limits
+from lapse_schemas.definitions import Definition, Fields
+from lapse_schemas.definitions.schedule import Instant, Payload
+from lapse_schemas.errors import Invalid, Mistake, NotFound
+
+
+class Timer(BaseModel):
+    action: str
+    key: str
+    at: datetime
+    payload: Any
+
+
+class Setting(Definition):
+    at: Instant
+    payload: Payload = {}
+
+
+_COLUMNS = "id, action, key, run_at AS at, payload::text"
+# Both indexes start with the action, so each action gives a page and the pages are merged.
+_OF_EACH_ACTION = f"""
+SELECT {_COLUMNS} FROM lapse.action known, LATERAL (
+    SELECT * FROM lapse.timer WHERE keyed AND action = known.name AND {{condition}}
+    ORDER BY {{order}} LIMIT $2
+) timer
+WHERE ($1::text IS NULL OR known.name = $1)
+  AND (SELECT key FROM lapse.timer WHERE keyed AND action = known.name ORDER BY key LIMIT 1) > ''
+ORDER BY {{order}} LIMIT $2
+"""
+_SOONEST = _OF_EACH_ACTION.format(condition="(run_at, id) > ($3, $4)", order="run_at, id")
+_BY_KEY = _OF_EACH_ACTION.format(
+    condition="key >= greatest($3, $5) AND key <= $4 AND (key > $5 OR action > $6)",
+    order="key, action",
+)
+_AFTER_ANY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4)
+_TimePlace = tuple[
+    Annotated[datetime, msgspec.Meta(tz=True)], Annotated[int, msgspec.Meta(ge=0, le=LAST_ID)]
+]
+
+
+async def list_timers(
+    db: Database,
+    action: str | None = None,
+    prefix: str | None = None,
+    cursor: str | None = None,
+    limit: int = USUAL_SIZE,
+) -> Page[Timer]:
+    """Soonest first; or with a prefix, in the order of their keys."""
+    arguments: tuple[object, ...]
+    if prefix:
+        after = read_cursor(cursor, tuple[str, str]) if cursor else ("", "")
+        query, place = _BY_KEY, ("key", "action")
+        arguments = prefix, prefix + _AFTER_ANY_KEY, *after
+    else:
+        query, place = _SOONEST, ("at", "id")
+        start = datetime.min.replace(tzinfo=UTC), 0
+        arguments = read_cursor(cursor, _TimePlace) if cursor else start
+    rows = await browse(db, query, action or None, limit + 1, *arguments)
+    page = page_of(rows, limit, lambda row: write_cursor(*(row[column] for column in place)))
+    return Page(items=list(map(_from_row, page.items)), next_cursor=page.next_cursor)
+
+
+async def get_timer(db: Database, action: str, key: str) -> Timer:
+    async with db.session() as session:
+        if timer := await _find(session, action, key):
+            return timer
+    raise _absent(action, key)
+
+
+async def set_timer(
+    db: Database, action: str, key: str, fields: Fields, actor: Actor
+) -> tuple[Timer, bool]:
+    """Set or move a timer, and say whether it is new. What was read can be written back."""
+    identity = {"action": action, "key": key}
+    if renamed := [field for field in identity if fields.get(field) not in (None, identity[field])]:
+        raise Invalid(Mistake("", renamed[0], "cannot be changed. Cancel it and set another."))
+    setting = Setting.parse({name: value for name, value in fields.items() if name not in identity})
+    async with db.transaction() as session:
+        if action not in (known := await stored.known_actions(session)):
+            raise Invalid(stored.unknown_action("", "action", action, known))
+        before = await _find(session, action, key, lock=True)
+        await timers.set_timer(
+            session.connection, key, action, setting.at, setting.payload, namespace=db.namespace
+        )
+        payload = {} if setting.payload is None else setting.payload
+        after = Timer(action=action, key=key, at=setting.at, payload=payload)
+        await _log(session, actor, "set", after, before, after)
+    return after, before is None
+
+
+async def cancel_timer(db: Database, action: str, key: str, actor: Actor) -> None:
+    async with db.transaction() as session:
+        before = await _find(session, action, key)
+        if not before or not await timers.cancel_timer(
+            session.connection, key, action, namespace=db.namespace
+        ):
+            raise _absent(action, key)
+        await _log(session, actor, "cancel", before, before, None)
+
+
+async def _find(session: Session, action: str, key: str, lock: bool = False) -> Timer | None:
+    query = f"SELECT {_COLUMNS} FROM lapse.timer WHERE keyed AND action = $1 AND key = $2"
+    row = await session.fetchrow(f"{query} FOR UPDATE" if lock else query, action, key)
+    return _from_row(row) if row else None
+
+
+async def _log(
+    session: Session, actor: Actor, verb: str, timer: Timer, *sides: Timer | None
+) -> None:
+    before, after = (side.model_dump(include={"at", "payload"}) if side else None for side in sides)
+    subject = f"timer.{timer.action}/{timer.key}"
+    await stored.log_changes(session, actor, [(verb, subject, before, after)])
+
+
+def _from_row(row: asyncpg.Record) -> Timer:
+    return Timer(**{**row, "payload": msgspec.json.decode(row["payload"])})
+
+
+def _absent(action: str, key: str) -> NotFound:
+    return NotFound(
+        f"{action!r:.120} has no timer {key!r:.120}. It was never set, was cancelled, or has fired."
+    )

@@ -1,0 +1,31 @@
+from fastapi import APIRouter
+
+from lapse.operations import edits, expiries
+from lapse.operations.expiries import StoredExpiry
+from lapse.operations.paging import Page
+from lapse.web.access import Db, Operator
+
+router = APIRouter(prefix="/expiries", tags=["expiries"])
+
+
+@router.get("")
+async def list_expiries(db: Db) -> Page[StoredExpiry]:
+    return Page(items=await expiries.list_expiries(db), next_cursor=None)
+
+
+@router.get("/{name}")
+async def get_expiry(db: Db, name: str) -> StoredExpiry:
+    return await expiries.get_expiry(db, name)
+
+
+@router.post("/{name}/pause")
+async def pause_expiry(db: Db, actor: Operator, name: str) -> StoredExpiry:
+    await edits.set_enabled(db, name, False, actor, ["expiry"])
+    return await get_expiry(db, name)
+
+
+@router.post("/{name}/resume")
+async def resume_expiry(db: Db, actor: Operator, name: str) -> StoredExpiry:
+    """It catches up on the rows that fell due meanwhile."""
+    await edits.set_enabled(db, name, True, actor, ["expiry"])
+    return await get_expiry(db, name)

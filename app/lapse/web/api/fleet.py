@@ -1,0 +1,33 @@
+from fastapi import APIRouter
+
+from lapse.operations import status, stored
+from lapse.operations.overview import Overview, overview
+from lapse.operations.paging import Page
+from lapse.operations.status import Instance, Status
+from lapse.web.access import Db
+
+router = APIRouter(tags=["fleet"])
+
+
+@router.get("/status")
+async def get_status(db: Db) -> Status:
+    """The same as `lapse status --json`."""
+    return await status.status(db)
+
+
+@router.get("/overview")
+async def get_overview(db: Db) -> Overview:
+    """What the console's first page shows."""
+    return await overview(db)
+
+
+@router.get("/instances")
+async def list_instances(db: Db) -> Page[Instance]:
+    return Page(items=await status.live_instances(db), next_cursor=None)
+
+
+@router.get("/actions")
+async def list_actions(db: Db) -> Page[str]:
+    """The names that schedules and timers may use."""
+    async with db.session() as session:
+        return Page(items=sorted(await stored.known_actions(session)), next_cursor=None)
