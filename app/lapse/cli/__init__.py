@@ -2,11 +2,21 @@
 
 import sys
 
-from lapse.cli import definitions, fleet, local, operate
+from lapse.cli import browse, definitions, fleet, local, operate, schedules, timers, tokens
 from lapse.cli.common import cli, complain
 from lapse_schemas.errors import LapseError
 
-__all__ = ["definitions", "fleet", "local", "main", "operate"]
+__all__ = [
+    "browse",
+    "definitions",
+    "fleet",
+    "local",
+    "main",
+    "operate",
+    "schedules",
+    "timers",
+    "tokens",
+]
 
 
 def main() -> None:

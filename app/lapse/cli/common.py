@@ -6,18 +6,22 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from lapse_schemas.errors import LapseError, Unavailable
 
 if TYPE_CHECKING:
+    from lapse.operations.paging import Page
     from lapse.operations.stored import Actor
     from lapse_runtime.database import Database
 
 Result = TypeVar("Result")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, max=10_000)]
+Cursor = Annotated[str | None, typer.Option(help="From the page before.")]
+IdCursor = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="From the page before.")]
 
 cli = typer.Typer(
     no_args_is_help=True,
@@ -82,6 +86,15 @@ def actor(via: str = "cli") -> "Actor":
     return Actor(os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}", via)
 
 
+def json_option(name: str, text: str) -> object:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise LapseError(f"{name} is not JSON. {error}") from None
+
+
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
@@ -101,6 +114,25 @@ def print_json(value: object) -> None:
     print(to_json(value, indent=2).decode())
 
 
+def confirm(as_json: bool, result: object, sentence: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(sentence)
+
+
+def print_page(title: str, page: "Page[Any]", columns: str, as_json: bool) -> None:
+    """`columns` names the items' attributes, with spaces between."""
+    if as_json:
+        return print_json(page)
+    names = columns.split()
+    headings = [name.removesuffix("_at").replace("_", " ") for name in names]
+    print_table(title, headings, ([getattr(item, name) for name in names] for item in page.items))
+    if page.next_cursor:
+        return say(f"For more, add --cursor {page.next_cursor}")
+    return None if page.items else say(f"There are no {title.lower()}.")
+
+
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
@@ -118,4 +150,6 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[obj
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S %Z}"
+    if isinstance(value, float):
+        return f"{value:.3f}"
     return "-" if value is None else str(value)

@@ -4,7 +4,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lapse.cli.common import AsJson, actor, cli, print_json, print_table, say, with_database
+from lapse.cli.common import (
+    AsJson,
+    IdCursor,
+    Limit,
+    actor,
+    cli,
+    confirm,
+    print_json,
+    print_table,
+    say,
+    with_database,
+)
 from lapse_schemas.errors import LapseError
 
 if TYPE_CHECKING:
@@ -119,7 +130,7 @@ def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool
     else:
         raise LapseError("Give either a name or --group.")
     verb, names = "resumed" if enabled else "paused", list(map(str, refs))
-    _confirm(as_json, {verb: names}, f"{verb.title()} {', '.join(names)}.")
+    confirm(as_json, {verb: names}, f"{verb.title()} {', '.join(names)}.")
 
 
 @cli.command()
@@ -128,14 +139,14 @@ def run(name: Annotated[str, typer.Argument(help="A schedule.")], as_json: AsJso
     from lapse.operations import edits
 
     ref = with_database(lambda db: edits.run_now(db, name, actor()))
-    _confirm(as_json, {"queued": str(ref)}, f"{ref} will run now.")
+    confirm(as_json, {"queued": str(ref)}, f"{ref} will run now.")
 
 
 @cli.command()
 def failures(
     name: Source = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
-    cursor: Annotated[int | None, typer.Option(min=1, max=2**63 - 1)] = None,
+    limit: Limit = 50,
+    cursor: IdCursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List parked firings, newest first."""
@@ -163,7 +174,7 @@ def retry(
 
     selection = _selection(ids, name, every)
     count = with_database(lambda db: failures.retry(db, selection, actor()))
-    _confirm(as_json, {"retried": count}, f"{count:,} will be tried again.")
+    confirm(as_json, {"retried": count}, f"{count:,} will be tried again.")
 
 
 @cli.command()
@@ -175,7 +186,7 @@ def discard(
 
     selection = _selection(ids, name, every)
     count = with_database(lambda db: failures.discard(db, selection, actor()))
-    _confirm(as_json, {"discarded": count}, f"{count:,} discarded.")
+    confirm(as_json, {"discarded": count}, f"{count:,} discarded.")
 
 
 def _selection(ids: list[int] | None, name: str | None, every: bool) -> "Selection":
@@ -184,10 +195,3 @@ def _selection(ids: list[int] | None, name: str | None, every: bool) -> "Selecti
     if not (ids or name or every):
         raise LapseError("Say which failures: their ids, --name NAME, or --all.")
     return Selection(ids=ids or None, name=name)
-
-
-def _confirm(as_json: bool, result: object, sentence: str) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        say(sentence)

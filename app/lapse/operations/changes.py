@@ -22,6 +22,13 @@ class LoggedChange(BaseModel):
     before: Fields | None
     after: Fields | None
 
+    @property
+    def summary(self) -> str:
+        return "\n".join(
+            f"{field}: {before or '-'} -> {after or '-'}"
+            for field, before, after in self.differences()
+        )
+
     def differences(self) -> list[tuple[str, str | None, str | None]]:
         """Each field that changed, with its JSON before and after."""
         before, after = self.before or {}, self.after or {}

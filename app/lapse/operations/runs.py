@@ -1,6 +1,7 @@
 """History. A run is a batch of firings that one worker took together, with one outcome."""
 
 from datetime import datetime
+from typing import get_args
 
 from pydantic import BaseModel, Field
 
@@ -9,6 +10,7 @@ from lapse_runtime.database import Database
 from lapse_runtime.store.claims import Outcome
 from lapse_schemas.errors import NotFound
 
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 MOST_EXAMINED = 50_000
 
 

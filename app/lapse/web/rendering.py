@@ -3,7 +3,6 @@
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import get_args
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
@@ -12,9 +11,9 @@ import msgspec
 from fastapi import Request
 from starlette.responses import HTMLResponse
 
+from lapse.operations.runs import OUTCOMES
 from lapse.operations.status import COUNTED_LIVE
 from lapse_runtime.node import Node
-from lapse_runtime.store.claims import Outcome
 from lapse_schemas.zones import parse_zone
 
 
@@ -85,7 +84,7 @@ def json_text(value: object, indent: int = 0) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
 
 
-def link(path: str, **parameters: object) -> str:
+def link(path: str, /, **parameters: object) -> str:
     query = urlencode({name: value for name, value in parameters.items() if value})
     return f"{path}?{query}" if query else path
 
@@ -101,4 +100,4 @@ _templates.filters |= {
     each.__name__: each for each in (span, relative, local, number, counted, json_text)
 }
 _templates.filters["segment"] = partial(quote, safe="")
-_templates.globals |= {"link": link, "outcomes": get_args(Outcome)}
+_templates.globals |= {"link": link, "outcomes": OUTCOMES}

@@ -1,0 +1,97 @@
+"""Looking through history, the change log and the expiries."""
+
+from typing import Annotated
+
+import typer
+
+from lapse.cli.common import (
+    AsJson,
+    IdCursor,
+    Limit,
+    cli,
+    print_json,
+    print_page,
+    print_table,
+    say,
+    with_database,
+)
+from lapse_schemas.errors import LapseError
+
+
+@cli.command()
+def overview(as_json: AsJson = False) -> None:
+    """Show what needs attention, and what is coming in the next hours."""
+    from lapse.operations.overview import overview
+
+    found = with_database(overview)
+    if as_json:
+        return print_json(found)
+    print_table(
+        "Deadlines",
+        ["name", "kind", "due now", "next hour", "next 6 h"],
+        [(w.name, w.kind, w.overdue, w.next_hour, w.next_six_hours) for w in found.workloads],
+    )
+    print_table("Next schedules", ["name", "at"], [(s.name, s.next_at) for s in found.upcoming])
+    print_table(
+        "Needs attention",
+        ["state", "name", "what", "since", "cause"],
+        [(c.state, c.name, c.summary, c.since, c.cause) for c in found.concerns],
+    )
+    return None if found.concerns else say("Everything is on time.", "green")
+
+
+@cli.command()
+def expiries(as_json: AsJson = False) -> None:
+    """List the expiries."""
+    from lapse.operations.expiries import list_expiries
+    from lapse.operations.paging import Page
+
+    page = Page(items=with_database(list_expiries), next_cursor=None)
+    columns = "name table deadline enabled overdue parked problem"
+    print_page("Expiries", page, columns, as_json)
+
+
+@cli.command()
+def runs(
+    run_id: Annotated[
+        int | None, typer.Argument(min=1, max=2**63 - 1, help="List this run's firings instead.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="An expiry, a schedule or an action.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Such as done, failed or parked.")] = None,
+    limit: Limit = 50,
+    cursor: IdCursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """List batches of firings, newest first."""
+    from lapse.operations import runs
+
+    if run_id:
+        run = with_database(lambda db: runs.get_run(db, run_id))
+        if as_json:
+            return print_json(run)
+        return print_table(
+            f"Run {run.id} of {run.name}: {run.outcome}",
+            ["key", "due", "late", "took"],
+            [(f.key, f.due_at, f.lateness_seconds, f.duration_seconds) for f in run.firings],
+        )
+    wanted = next((known for known in runs.OUTCOMES if known == (outcome or "").lower()), None)
+    if outcome and not wanted:
+        raise LapseError(f"--outcome must be one of: {', '.join(runs.OUTCOMES)}.")
+    page = with_database(lambda db: runs.list_runs(db, name, wanted, cursor, limit))
+    return print_page(
+        "Runs", page, "id started_at name outcome size lateness_seconds error", as_json
+    )
+
+
+@cli.command()
+def changes(
+    subject: Annotated[str | None, typer.Argument(help="Such as schedule.daily-report.")] = None,
+    limit: Limit = 50,
+    cursor: IdCursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who changed what, newest first."""
+    from lapse.operations.changes import list_changes
+
+    page = with_database(lambda db: list_changes(db, subject, cursor, limit))
+    print_page("Changes", page, "at actor via verb subject summary", as_json)

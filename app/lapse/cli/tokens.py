@@ -1,0 +1,42 @@
+"""Named tokens for the API and the console."""
+
+from typing import Annotated
+
+import typer
+
+from lapse.cli.common import AsJson, actor, cli, confirm, print_page, with_database
+
+token = typer.Typer(no_args_is_help=True, help="Create or revoke a token.")
+cli.add_typer(token, name="token")
+
+
+@cli.command()
+def tokens(as_json: AsJson = False) -> None:
+    """List the named tokens of the API and the console."""
+    from lapse.operations.paging import Page
+    from lapse.operations.tokens import list_tokens
+
+    page = Page(items=with_database(list_tokens), next_cursor=None)
+    print_page("Tokens", page, "name role created_at created_by", as_json)
+
+
+@token.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Who or what it is for. The change log shows this.")],
+    role: Annotated[str, typer.Option(help="viewer or operator.")] = "viewer",
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    from lapse.operations.tokens import create_token
+
+    issued = with_database(lambda db: create_token(db, {"name": name, "role": role}, actor()))
+    confirm(as_json, issued, issued.token)
+
+
+@token.command()
+def revoke(name: str, as_json: AsJson = False) -> None:
+    """Stop a token from working, and sign its browsers out."""
+    from lapse.operations.tokens import revoke_token
+
+    with_database(lambda db: revoke_token(db, name, actor()))
+    confirm(as_json, {"revoked": name}, f"Revoked {name}.")
