@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+from aiokafka.errors import KafkaError
 
 from lapse_runtime import faults, kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
@@ -95,15 +95,17 @@ class KafkaInlet(_Connection):
             self._problem = None
             assigned(partitions)
 
-        async with kafka.consumer(
-            self._settings, f"{self._settings.namespace}.workers"
-        ) as consumer:
-            member = _Member(consumer, joined)
-            consumer.subscribe([self._topic], listener=member)
+        settings = self._settings
+        async with (
+            kafka.consumer(settings, None) as reader,
+            kafka.consumer(settings, f"{settings.namespace}.workers") as in_group,
+        ):
+            member = _Member(in_group, reader, joined)
+            in_group.subscribe([self._topic], listener=member)
             try:
-                async with running(member.keep_watch(self._topic)):
+                async with running(member.stay_in_group(), member.keep_watch(self._topic)):
                     while True:
-                        fetched = await consumer.getmany(timeout_ms=1_000)
+                        fetched = await reader.getmany(timeout_ms=1_000)
                         for partition, records in fetched.items():
                             for record in records:
                                 finished = member.offsets.begin(partition, record.offset)
@@ -114,58 +116,81 @@ class KafkaInlet(_Connection):
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """One client's place in the group.
+    """A worker's place in the group, which says what its reader reads.
 
-    Hints that the worker holds are kept through a rebalance, so that they still fire on time. The
-    partition's next owner reads them too, and the database lets only one of the two claim a row.
+    They are two clients because one that is in a group fetches nothing during a rebalance, and a
+    rebalance waits out a dead member's session. The reader goes on until the new assignment is
+    known, and the worker keeps what it holds. A partition's next owner may read the same hints: the
+    database lets only one of the two claim a row.
     """
 
-    def __init__(self, consumer: AIOKafkaConsumer, assigned: Assigned) -> None:
+    def __init__(
+        self, in_group: AIOKafkaConsumer, reader: AIOKafkaConsumer, assigned: Assigned
+    ) -> None:
         self.offsets = Offsets()
         self._committed: dict[Hashable, int] = {}
-        self._consumer = consumer
+        self._is_settled = False
+        self._in_group = in_group
+        self._reader = reader
         self._assigned = assigned
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
         await self.commit()
-        self.offsets = Offsets()
+        self._is_settled = False
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._in_group.pause(*assigned)
+        committed = {}
+        with suppress(KafkaError, TimeoutError):  # without them, the reader starts from the oldest
+            async with asyncio.timeout(PATIENCE):
+                for partition in assigned:
+                    committed[partition] = await self._in_group.committed(partition)
+        self.offsets.keep_only(assigned)
+        self._reader.assign(list(assigned))
+        for partition, offset in (committed | self.offsets.following).items():
+            if offset is not None:
+                self._reader.seek(partition, offset)
+        self._is_settled = True
         partitions = sorted(partition.partition for partition in assigned)
         log.info("assigned", partitions=partitions)
         metrics.REBALANCES.inc()
         self._assigned(partitions)
 
+    async def stay_in_group(self) -> None:
+        """This brings no records. It is how aiokafka knows that we live, and reports errors."""
+        while True:
+            await self._in_group.getmany(timeout_ms=1_000)
+
     async def commit(self) -> None:
         offsets = self.offsets.committable()
-        if offsets and offsets != self._committed:
+        if self._is_settled and offsets and offsets != self._committed:
             # A commit that fails costs a replay, which is harmless.
-            with suppress(CommitFailedError, IllegalStateError, KafkaError, TimeoutError):
-                await asyncio.wait_for(self._consumer.commit(offsets), 1)
+            with suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(self._in_group.commit(offsets), 1)
                 self._committed = offsets
 
     async def keep_watch(self, topic: str) -> None:
-        """Commit, and raise if the broker is silent or has records that we never get."""
+        """Commit, and raise if the broker is silent, or the reader or a rebalance is stuck."""
         before: dict[TopicPartition, tuple[int, int]] = {}
         last_good = time.monotonic()
         while True:
             await asyncio.sleep(CHECK_INTERVAL)
             await self.commit()
-            if not await asyncio.wait_for(self._consumer.topics(), PATIENCE) >= {topic}:
+            if not await asyncio.wait_for(self._reader.topics(), PATIENCE) >= {topic}:
                 raise Unavailable(f"The topic {topic} was deleted.")
-            with suppress(IllegalStateError, KafkaError, TimeoutError):  # as in a rebalance
+            with suppress(KafkaError, TimeoutError):  # as when the assignment changes
                 now = await asyncio.wait_for(self._positions(), PATIENCE)
                 lag = sum(max(0, end - position) for position, end in now.values())
                 metrics.CONSUMER_LAG.labels(topic).set(lag)
-                if not any(
+                if self._is_settled and not any(
                     position < end and partition in now and now[partition][0] == position
                     for partition, (position, end) in before.items()
                 ):
                     last_good = time.monotonic()
                 before = now
-            if time.monotonic() - last_good > 3 * PATIENCE:
+            if time.monotonic() - last_good > 4 * PATIENCE:
                 raise Unavailable("The consumer has stopped making progress.")
 
     async def _positions(self) -> dict[TopicPartition, tuple[int, int]]:
-        ends = await self._consumer.end_offsets(list(self._consumer.assignment()))
-        return {each: (await self._consumer.position(each), end) for each, end in ends.items()}
+        ends = await self._reader.end_offsets(list(self._reader.assignment()))
+        return {each: (await self._reader.position(each), end) for each, end in ends.items()}
