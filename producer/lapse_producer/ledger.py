@@ -6,6 +6,7 @@ any row that is still due, because it was locked for instance, is simply found a
 """
 
 import random
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from lapse_schemas import hints
 from lapse_schemas.hints import Hints, Key, Lane, SourceId
 
 MESSAGE_BYTES = 400_000
+# A row that was locked at its deadline, or a batch that was lost, waits for the batch's last key.
+LONGEST_SPAN = SECOND // 3
 PATIENCE = 1 * SECOND
 LONG_PATIENCE = 5 * SECOND  # once every worker has had the batch
 RESENT_AT_ONCE = 32
@@ -63,9 +66,12 @@ class Ledger:
     def emit(self, lane: Lane, keys: list[Key], dues: list[int], stretch: Stretch | None) -> None:
         """Send keys whose `dues` ascend. The stretch that they were read from keeps count."""
         encoded = hints.encode(keys)
-        if len(encoded) > MESSAGE_BYTES and (half := len(keys) // 2):
-            self.emit(lane, keys[:half], dues[:half], stretch)
-            self.emit(lane, keys[half:], dues[half:], stretch)
+        fitting = bisect_right(dues, max(dues[0], self._node.clock.micros()) + LONGEST_SPAN)
+        if len(encoded) > MESSAGE_BYTES:
+            fitting = min(fitting, max(1, len(keys) // 2))
+        if fitting < len(keys):
+            self.emit(lane, keys[:fitting], dues[:fitting], stretch)
+            self.emit(lane, keys[fitting:], dues[fitting:], stretch)
             return
         message = Hints(
             installation=self._node.catalog.installation,

@@ -42,6 +42,16 @@ async def repeat(
             await asyncio.sleep(rest if asked is None else asked)
 
 
+def ignore_abandoned_requests() -> None:
+    """aiokafka goes on with a request that we gave up on, and asyncio would log its failure."""
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), KafkaError):
+            loop.default_exception_handler(context)
+
+    asyncio.get_running_loop().set_exception_handler(handle)
+
+
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
     """A TaskGroup that raises its first error as it is, so that callers can catch it by type."""

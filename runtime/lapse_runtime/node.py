@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 from lapse_runtime import faults, metrics
 from lapse_runtime.catalog import Catalog
 from lapse_runtime.clock import Clock
-from lapse_runtime.database import Database
 from lapse_runtime.logs import Throttle, log
-from lapse_runtime.loops import repeat, running
+from lapse_runtime.loops import ignore_abandoned_requests, repeat, running
 from lapse_runtime.migrate import SchemaTooNew, require_schema
 from lapse_runtime.presence import VERSION, Presence
+from lapse_runtime.silence import RenewableDatabase
 from lapse_runtime.troubles import Troubles
 from lapse_schemas import migrations
 from lapse_schemas.errors import Unavailable
@@ -28,7 +28,7 @@ class Node:
         host = socket.gethostname().split(".")[0].encode("ascii", "ignore").decode()[-32:]
         self.name = f"{role}-{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self.settings = settings
-        self.db = Database(settings, self.name)
+        self.db = RenewableDatabase(settings, self.name)
         self.clock = Clock()
         self.catalog = Catalog(settings.namespace)
         self.presence = Presence(settings, self.name, role, self.clock)
@@ -41,6 +41,7 @@ class Node:
         }
         self._waiting_for: str | None = None
         self._followed = 0
+        self._silences = 0
         self._reloading = asyncio.Lock()
         metrics.BUILD.labels(VERSION, role).set(1)
 
@@ -68,12 +69,14 @@ class Node:
     @asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
         """Wait for the database and its schema, then be part of the fleet."""
+        ignore_abandoned_requests()
         async with self.db:
             await self._wait_for_database()
             async with (
                 self.presence.beating(),
                 running(
                     repeat("catalog", self._follow_catalog, 0.05),
+                    repeat("reconnecting", self._get_over_silence, 0.1),
                     repeat("troubles", self.troubles.store, 1),
                     self._watch_schema(),
                 ),
@@ -105,6 +108,11 @@ class Node:
             revision = self.presence.catalog_revision
             await self.reload_catalog()
             self._followed = revision
+
+    async def _get_over_silence(self) -> None:
+        if self._silences != (silences := self.presence.silences):
+            await self.db.start_afresh(self.clock.now())
+            self._silences = silences
 
     async def _watch_schema(self) -> None:
         while self.presence.schema_version <= migrations.VERSION:

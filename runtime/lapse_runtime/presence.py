@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 import msgspec
@@ -65,6 +65,8 @@ class Presence:
         self.schema_version = 0
         self.duties: list[Callable[[Session], Awaitable[None]]] = []  # done on the thread too
         self.last_beat = 0.0
+        self.silences = 0  # how often the server has answered again after a beat timed out
+        self._timed_out = False
         self._unbroken_since = 0.0
         self._error = "has not answered yet"
         self._settings = settings
@@ -97,8 +99,9 @@ class Presence:
             async with running(repeat("heartbeat", lambda: self._beat(db), INTERVAL)):
                 while not self._leaving.is_set():
                     await asyncio.sleep(0.1)
-            if not self.problem():
-                await db.execute("DELETE FROM lapse.instance WHERE name = $1", self.me.name)
+            with suppress(Exception):  # the others will notice soon enough
+                if not self.problem():
+                    await db.execute("DELETE FROM lapse.instance WHERE name = $1", self.me.name)
 
     async def _beat(self, db: Database) -> None:
         me = self.me
@@ -113,8 +116,11 @@ class Presence:
                 for duty in self.duties:
                     await duty(session)
         except Exception as error:
+            self._timed_out |= isinstance(error, TimeoutError)
             self._error = faults.error_text(error)
             raise
+        self.silences += self._timed_out
+        self._timed_out = False
         self.catalog_revision = revision
         self.peers = [me, *msgspec.json.decode(others or "[]", type=list[Peer])]
         if time.monotonic() - self.last_beat > SILENCE:
