@@ -1,0 +1,18 @@
+"""Breaks Lapse on purpose, in processes that have this folder on their PYTHONPATH."""
+
+import os
+
+from lapse_producer.ledger import Ledger
+from lapse_runtime.store.tables import ExpirySql
+
+
+def replace(owner, name, value):
+    getattr(owner, name)  # after a rename, fail rather than break nothing
+    setattr(owner, name, value)
+
+
+match os.environ["SABOTAGE"]:
+    case "guard":
+        replace(ExpirySql, "_is_claimed", ExpirySql._has_given_key)
+    case "resending":
+        replace(Ledger, "resend", lambda ledger: None)
