@@ -1,0 +1,1 @@
+"""How Lapse holds up as work changes shape and grows. Needs Linux, for /proc."""

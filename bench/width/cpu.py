@@ -1,0 +1,54 @@
+"""CPU per deadline in each part, and from it, on paper, where a large fleet saturates."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
+
+from bench.width.figures import Figure
+from bench.width.loads import Load, Rows, Timers
+from bench.width.stage import Stage
+
+DATABASE_CORES = 32
+TICK = 0.01  # the least that /proc can tell, in seconds
+
+
+async def cpu(stage: Stage) -> AsyncIterator[Figure]:
+    crowd, steady, timers = Rows("crowd"), Rows("steady"), Timers()
+    for load in crowd, steady, timers:
+        await load.create(stage)
+    await stage.apply(crowd.definition() + steady.definition())
+    await stage.start_lapse()
+    idle = await stage.idle_cores()
+    works: list[tuple[str, Load, int, timedelta]] = [
+        ("rows at one instant", crowd, 1_000_000, timedelta(0)),
+        ("rows, 20,000 a second", steady, 100_000, timedelta(microseconds=50)),
+        ("timers with an SQL action", timers, 300_000, timedelta(0)),
+    ]
+    for what, load, full_size, spacing in works:
+        rows = stage.sized(full_size)
+        # Beyond the look-ahead when loading ends, so that the whole of the scan is counted.
+        first = await stage.soon(6 + rows / 120_000)
+        await load.add(stage, range(rows), first, spacing)
+        await stage.settle()
+        started = time.monotonic()
+        async with stage.metered() as used:
+            await asyncio.sleep((first + spacing * rows - await stage.soon(0)).total_seconds())
+            await stage.worked_off([load.name], rows, first)
+        elapsed = time.monotonic() - started
+        await load.check(stage, rows)
+        above_idle = {part: max(used[part] - idle[part] * elapsed, TICK) / rows for part in used}
+        for figure in _figures(what, above_idle):
+            yield figure
+
+
+def _figures(what: str, seconds_each: dict[str, float]) -> Iterator[Figure]:
+    for part, seconds in seconds_each.items():
+        yield Figure(f"{what}: {part}", seconds * 1e6, "µs each, above idle")
+    # Workers and brokers can be added. One definition is scanned by one producer, on one core.
+    limits = {
+        "one definition's producer": 1 / seconds_each["producer"],
+        f"PostgreSQL on {DATABASE_CORES} cores": DATABASE_CORES / seconds_each["PostgreSQL"],
+    }
+    for limit, rate in limits.items():
+        yield Figure(f"{what}: on paper, {limit} is full at", rate, "a second")
