@@ -32,7 +32,7 @@ def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[s
             known = model.model_fields
             cure = did_you_mean(field, known) or f" The fields are: {', '.join(known)}."
             yield field, f"is not a field.{cure}"
-        elif cure := _WRONG_TYPE.get(detail["type"]):
-            yield field, cure
+        elif detail["type"] in _WRONG_TYPE:
+            yield field, _WRONG_TYPE[detail["type"]]
         else:
             yield field, detail["msg"].removeprefix("Input ").removeprefix("String ") + "."

@@ -48,7 +48,7 @@ class Direct:
         opened, started = time.monotonic(), node.clock.micros()
         try:
             async with node.db.transaction() as session:
-                await gate.enter(session, _SETTINGS, job.revision)
+                await gate.enter(session, _SETTINGS + sql.planning, job.revision)
                 sent = time.monotonic()
                 [(size, changed, stands)] = await session.connection.fetch(
                     statement,

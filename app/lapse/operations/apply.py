@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 
 from lapse.operations import indexes, stored
 from lapse.operations.plan import Applied, Options, Plan
@@ -35,7 +36,7 @@ async def apply(
             plan = Plan(session, file, options, handlers, await stored.load(session), now)
             await plan.make()
             if plan.mistakes:
-                raise Invalid(*dict.fromkeys(plan.mistakes))
+                raise Invalid(*sorted(dict.fromkeys(plan.mistakes), key=attrgetter("subject")))
             if not options.dry_run:
                 await register_handlers(session, handlers)
                 await stored.write(session, plan.changes, actor)

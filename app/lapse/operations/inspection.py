@@ -1,7 +1,7 @@
 """Checking an expiry or an action's SQL against the live database."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import asyncpg
@@ -26,6 +26,7 @@ _NEEDS = {
     "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
     "unit": ({"bigint"}, 'is a number. Say what it counts since 1970: unit = "s" or unit = "ms".'),
 }
+_EXPLAINABLE = re.compile(r"(select|insert|update|delete|merge|with)\b", re.IGNORECASE)
 _EPOCH_DIVIDE = 10**11  # the year 5138 in seconds, and 1973 in milliseconds
 
 _TABLE = """
@@ -83,9 +84,13 @@ class Inspector:
             self._fault(field, await self._with_cure(field, error))
 
     async def check_sql(self, sql: str) -> None:
+        connection = self._session.connection
         for statement in sql_text.bind(sql):
             async with self.checking("sql"):
-                await self._session.connection.prepare(statement.text, name="")
+                await connection.prepare(statement.text, name="")
+                if _EXPLAINABLE.match(statement.text):  # only this checks privileges
+                    nulls = [None] * len(statement.parameters)
+                    await connection.fetch(f"EXPLAIN {statement.text}", *nulls)
 
     async def find_shape(self, expiry: Expiry) -> Shape | None:
         """The shape of the expiry's table, if nothing about it is amiss."""
@@ -190,24 +195,28 @@ class Inspector:
                 )
 
     async def _with_cure(self, field: str, error: asyncpg.PostgresError) -> str:
-        text = faults.error_text(error).rstrip(".")
-        quoted = re.search(r'"([^"]+)"', text)
-        known: Iterable[str] = ()
-        if isinstance(error, asyncpg.UndefinedColumnError) and "Perhaps" not in text:
-            known = self._columns
-        elif isinstance(error, asyncpg.UndefinedTableError):
-            known = await self._tables()
-        elif isinstance(error, asyncpg.InvalidNameError):
-            return f"""{text}. Spell it as in SQL, such as table = 'shop."Gift Cards"'."""
-        elif isinstance(error, asyncpg.LockNotAvailableError):
-            return "cannot be checked while another session locks the table. Try again later."
-        elif "row-level security" in text:
-            return f"{error.args[0]}. Give Lapse's database role BYPASSRLS."
-        elif isinstance(error, asyncpg.InsufficientPrivilegeError):
-            return f"{text}. Grant Lapse's database role SELECT and UPDATE (and DELETE to delete)."
-        elif field == "sql" and re.search(r"operator does not exist.* text|of type text", text):
-            return f"{text}. Note that :key is text; cast it, as in :key::bigint."
-        return f"{text}.{did_you_mean(quoted[1], known) if quoted else ''}"
+        problem, text = error.args[0], faults.error_text(error).rstrip(".")
+        name = quoted[1] if (quoted := re.search(r'"([^"]+)"', problem)) else ""
+        match error:
+            case asyncpg.UndefinedColumnError() if "Perhaps" not in text:
+                columns = (c if c.islower() else sql_text.quote_name(c) for c in self._columns)
+                cure = did_you_mean(name, columns, key=_bare_name)
+                return f"{text}.{cure or ' If it is text, put it in single quotes.'}"
+            case asyncpg.UndefinedTableError():
+                return f"{text}.{did_you_mean(name, await self._tables(), key=_bare_name)}"
+            case asyncpg.InvalidNameError():
+                return f"""{text}. Spell it as in SQL, such as table = 'shop."Gift Cards"'."""
+            case asyncpg.LockNotAvailableError():
+                return "cannot be checked while another session locks the table. Try again later."
+            case asyncpg.InsufficientPrivilegeError() if "row-level security" in problem:
+                return f"{problem}. Give Lapse's database role BYPASSRLS."
+            case asyncpg.InsufficientPrivilegeError() if field == "sql":
+                return f"{text}. Grant it to Lapse's database role."
+            case asyncpg.InsufficientPrivilegeError():
+                return f"{text}. Grant Lapse's role SELECT and UPDATE (and DELETE to delete)."
+        if field == "sql" and re.search(r"operator does not exist.* text|of type text", problem):
+            return f"{problem}. Note that :key is text; cast it, as in :key::bigint."
+        return f"{text}."
 
     async def _tables(self) -> list[str]:
         return [name for [name] in await self._session.fetch(_TABLES, self._session.namespace)]

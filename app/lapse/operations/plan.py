@@ -88,8 +88,7 @@ class Plan:
         if fields is None:
             report.notes.append("It was deleted by hand. To bring it back, add `--prefer file`.")
         elif not conflicts:
-            if kept:
-                report.notes.append(f"Keeps what was changed by hand: {', '.join(kept)}.")
+            report.notes += (f"Kept from an edit by hand: {n} {_is(fields, n)}." for n in kept)
             new = await self._check(ref, model.parse(fields) if kept else definition, old, new)
         if report.outcome != "unchanged" or new != old:
             self.changes.append(Change(ref, old, new))
@@ -204,14 +203,15 @@ def _report(ref: Ref, before: Fields | None, after: Fields | None) -> Applied:
     return report
 
 
-def _conflict(ref: Ref, name: str, in_file: Fields, live: Fields | None) -> Mistake:
-    def described(fields: Fields) -> str:
-        return f"is {field_text(redacted(fields), name)}" if name in fields else "is left out"
+def _is(fields: Fields, name: str) -> str:
+    return f"is {field_text(redacted(fields), name)}" if name in fields else "is left out"
 
-    theirs = "the whole definition was deleted" if live is None else f"it {described(live)}"
+
+def _conflict(ref: Ref, name: str, in_file: Fields, live: Fields | None) -> Mistake:
+    theirs = "the whole definition was deleted" if live is None else f"it {_is(live, name)}"
     return Mistake(
         str(ref),
         name,
-        f"{described(in_file)} in the file, but after an edit by hand {theirs}. "
+        f"{_is(in_file, name)} in the file, but after an edit by hand {theirs}. "
         "Choose with `--prefer file` or `--prefer console`.",
     )

@@ -10,6 +10,7 @@ from lapse_schemas.sql_text import quote_name, quote_text
 from lapse_schemas.units import MICROSECOND, to_micros
 
 NOW = "statement_timestamp()"
+SMALL_TABLE_BYTES = 512 * 1024
 CLOCK_CHANGE = "interval '3h'"  # more than any zone's clocks move for the summer
 
 
@@ -59,9 +60,10 @@ class DeadlineSql:
 
     @cached_property
     def any_due(self) -> str:
-        """Whether a row is due in ($1, $2]."""
+        """Whether a row is due in ($1, $2]. The order keeps the planner on the deadline's index."""
         above = self._index_above("$1::timestamptz")
-        return f"EXISTS (SELECT FROM {self.shape.table} WHERE {self._between(above)})"
+        first = f"WHERE {self._between(above)} ORDER BY {self._column} LIMIT 1"
+        return f"(SELECT true FROM {self.shape.table} {first}) IS NOT NULL"
 
     @cached_property
     def overdue(self) -> str:
@@ -251,6 +253,16 @@ def timers_of(namespace: str, action: str) -> DeadlineSql:
 
 class ExpirySql(DeadlineSql):
     """Also claims and changes a user's rows, given their keys as $1."""
+
+    @cached_property
+    def planning(self) -> str:
+        """Keep no plan that was made while the table was small, as a partitioned one always looks.
+
+        On a few pages any index is as good as the key's, and the table may fill within seconds.
+        """
+        return f"""
+            SELECT set_config('plan_cache_mode', 'force_custom_plan', true)
+            WHERE pg_relation_size({quote_text(self.shape.table)}) < {SMALL_TABLE_BYTES};"""
 
     @cached_property
     def can_change_directly(self) -> bool:

@@ -25,7 +25,7 @@ def check_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name)]
 Zone = Annotated[str, AfterValidator(lambda zone: parse_zone(zone).key)]
-Label = Annotated[str, Field(max_length=1_000)]
+Label = Annotated[str, Field(max_length=1_000), AfterValidator(str.strip)]
 
 
 class Definition(BaseModel):

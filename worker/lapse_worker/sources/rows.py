@@ -36,6 +36,7 @@ class RowSource:
         self._action = action
 
     async def claim(self, session: Session, keys: list[Key]) -> Claimed:
+        await session.connection.execute(self.sql.planning)
         locked = await session.connection.fetchval(self.sql.lock, keys)
         rows = await session.connection.fetch(self.sql.read, locked) if locked else []
         name = self.sql.name
