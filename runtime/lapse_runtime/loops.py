@@ -16,6 +16,7 @@ from lapse_schemas.errors import LapseError
 T = TypeVar("T")
 
 LONGEST_PAUSE = 1.0
+CLEAN_UP = 4.0  # how long a cancelled loop may take before it is cancelled again
 
 
 async def repeat(
@@ -67,9 +68,23 @@ async def running(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     """Run loops while the block does. If one dies, the block is cancelled and the error raised."""
     async with task_group() as group:
         tasks = [group.create_task(loop) for loop in loops]
-        yield
-        for task in tasks:
-            task.cancel()
+        try:
+            yield
+            for task in tasks:
+                task.cancel()
+        finally:
+            for task in tasks:
+                _cancel_again_later(task)
+
+
+def _cancel_again_later(task: asyncio.Task[Any]) -> None:
+    """Libraries can swallow a cancellation, as Python 3.11's own `wait_for` does in a race."""
+
+    def again() -> None:
+        if task.cancel():
+            _cancel_again_later(task)
+
+    task.get_loop().call_later(CLEAN_UP, again)
 
 
 class Signal:

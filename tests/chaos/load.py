@@ -36,12 +36,11 @@ class Load:
     async def running(self):
         async with task_group() as tasks:
             for step in (self._add, self._change, self._send_events):
-                tasks.create_task(self._keep_doing(step))
-            yield
-            self._stopping = True
-
-    async def _keep_doing(self, step):
-        await step(random.Random(f"{self._seed} {step.__name__}"))
+                tasks.create_task(step(random.Random(f"{self._seed} {step.__name__}")))
+            try:
+                yield
+            finally:
+                self._stopping = True
 
     async def _ticks(self):
         next_at = time.monotonic()
@@ -95,6 +94,7 @@ class Load:
         for event in events:
             value = json.dumps({**event, "key": key, "action": "by_sql"}).encode()
             topic = f"{self._settings.namespace}.{kind}"
-            await asyncio.wait_for(producer.send_and_wait(topic, value, key.encode()), 5)
+            async with asyncio.timeout(5):
+                await producer.send_and_wait(topic, value, key.encode())
         fate = "once" if set_soon in events else "never"
         await self._run(chance, f"UPDATE promise SET fate = '{fate}' WHERE key = '{key}'")

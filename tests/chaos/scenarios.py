@@ -236,7 +236,7 @@ async def link_silent(stage):
     )
 
 
-@scenario(limit=3, proxied=True)
+@scenario(limit=10, proxied=True)
 async def link_slow(stage):
     for member in stage.members:
         member.link.delay = 0.03

@@ -1,5 +1,6 @@
 """How the producer cuts keys into batches."""
 
+import json
 from types import SimpleNamespace
 
 from lapse_producer.ledger import LONGEST_SPAN, MESSAGE_BYTES, Ledger
@@ -16,7 +17,7 @@ def batches(keys, seconds_from_now):
     outlet = SimpleNamespace(send=lambda _, message: sent.append(hints.decode(message)))
     dues = [now + int(seconds * SECOND) for seconds in seconds_from_now]
     Ledger(node, outlet, SourceId("expiry", "coupons")).emit("fresh", keys, dues, None)
-    assert [key for batch in sent for key in hints.decode_keys(batch.keys)] == keys
+    assert [key for batch in sent for key in json.loads(bytes(batch.keys))] == keys
     return sent
 
 
