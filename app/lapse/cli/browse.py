@@ -44,9 +44,9 @@ def overview(as_json: AsJson = False) -> None:
 def expiries(as_json: AsJson = False) -> None:
     """List the expiries."""
     from lapse.operations.expiries import list_expiries
-    from lapse.operations.paging import Page
+    from lapse.operations.paging import whole
 
-    page = Page(items=with_database(list_expiries), next_cursor=None)
+    page = whole(with_database(list_expiries))
     columns = "name table deadline enabled overdue parked problem"
     print_page("Expiries", page, columns, as_json)
 

@@ -13,10 +13,10 @@ cli.add_typer(token, name="token")
 @cli.command()
 def tokens(as_json: AsJson = False) -> None:
     """List the named tokens of the API and the console."""
-    from lapse.operations.paging import Page
+    from lapse.operations.paging import whole
     from lapse.operations.tokens import list_tokens
 
-    page = Page(items=with_database(list_tokens), next_cursor=None)
+    page = whole(with_database(list_tokens))
     print_page("Tokens", page, "name role created_at created_by", as_json)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import asyncpg
 from pydantic import BaseModel, Field
 
-from lapse.operations import schedules, status
+from lapse.operations import schedules, status, timers
 from lapse.operations.activity import Activity, activity
 from lapse.operations.paging import browse
 from lapse.operations.schedules import StoredSchedule
@@ -16,6 +16,7 @@ from lapse_runtime.catalog import Catalog
 from lapse_runtime.database import GOOD_GUEST, Database
 from lapse_runtime.store import health
 from lapse_runtime.store.tables import DeadlineSql
+from lapse_schemas.hints import SourceId
 from lapse_schemas.units import format_duration
 
 LATE_AFTER = timedelta(seconds=5)
@@ -160,24 +161,25 @@ async def _concerns(db: Database, report: Status) -> list[Concern]:
 async def _workloads(db: Database, report: Status) -> list[Workload]:
     async with db.session() as session:
         catalog = await Catalog.load(session)
-    deadlines = {(source.kind, source.name): sql for source, sql in catalog.sources.items()}
-    kinds: dict[Literal["expiry", "action"], list[status.SourceStatus]]
-    kinds = {"expiry": report.expiries, "action": report.actions}
+    with_timers = await timers.actions_with_timers(db)
+    shown = [(SourceId("expiry", source.name), source) for source in report.expiries] + [
+        (SourceId("action", source.name), source)
+        for source in report.actions
+        if source.name in with_timers or _is_late(source, report.now)
+    ]
     workloads = []
-    for kind, sources in kinds.items():
-        for source in sources:
-            sql = deadlines.get((kind, source.name))
-            hour, six_hours = await _coming(db, sql, report.now) if sql else (None, None)
-            if kind == "expiry" or source.overdue or six_hours:
-                workloads.append(
-                    Workload(
-                        **source.model_dump(include={"name", "paused", "overdue"}),
-                        kind=kind,
-                        is_late=_is_late(source, report.now),
-                        next_hour=hour,
-                        next_six_hours=six_hours,
-                    )
-                )
+    for source_id, source in shown:
+        sql = catalog.sources.get(source_id)
+        next_hour, next_six_hours = await _coming(db, sql, report.now) if sql else (None, None)
+        workloads.append(
+            Workload(
+                **source.model_dump(include={"name", "paused", "overdue"}),
+                kind=source_id.kind,
+                is_late=_is_late(source, report.now),
+                next_hour=next_hour,
+                next_six_hours=next_six_hours,
+            )
+        )
     return workloads
 
 

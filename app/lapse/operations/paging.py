@@ -31,6 +31,11 @@ class Page(BaseModel, Generic[Item]):
     next_cursor: str | None
 
 
+def whole(items: list[Item]) -> Page[Item]:
+    """A list that is always short, in the same form as those that are not."""
+    return Page(items=items, next_cursor=None)
+
+
 async def browse(db: Database, query: str, *arguments: object) -> list[asyncpg.Record]:
     async with db.transaction() as session:
         await session.execute(_BROWSING)

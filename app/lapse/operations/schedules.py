@@ -93,9 +93,10 @@ def writable(name: str, fields: Fields) -> Fields:
 
 async def preview(db: Database, fields: Fields, name: str | None = None) -> Preview:
     """The next firings, if `fields` were stored now: as a new schedule, or over `name`."""
-    schedule = Schedule.parse({"action": "preview", **fields})
     current = await get_schedule(db, name) if name else None
-    if current and current.next_at and schedule.plans_like(current) and not schedule.cron:
+    implied = {"action": current.action, "jitter": current.jitter} if current else {"action": "any"}
+    schedule = Schedule.parse({**implied, **fields})
+    if current and current.next_at and schedule.plans_like(current):
         first: datetime | None = current.next_at
     else:
         first = triggers.first_slot(schedule, await db.fetchval("SELECT now()"), is_new=not current)

@@ -39,14 +39,15 @@ class Setting(Definition):
 
 
 _COLUMNS = "id, action, key, run_at AS at, payload::text"
+_HAS_TIMERS = """
+(SELECT key FROM lapse.timer WHERE keyed AND action = known.name ORDER BY key LIMIT 1) > ''"""
 # Both indexes start with the action, so each action gives a page and the pages are merged.
 _OF_EACH_ACTION = f"""
 SELECT {_COLUMNS} FROM lapse.action known, LATERAL (
     SELECT * FROM lapse.timer WHERE keyed AND action = known.name AND {{condition}}
     ORDER BY {{order}} LIMIT $2
 ) timer
-WHERE ($1::text IS NULL OR known.name = $1)
-  AND (SELECT key FROM lapse.timer WHERE keyed AND action = known.name ORDER BY key LIMIT 1) > ''
+WHERE ($1::text IS NULL OR known.name = $1) AND {_HAS_TIMERS}
 ORDER BY {{order}} LIMIT $2
 """
 _SOONEST = _OF_EACH_ACTION.format(condition="(run_at, id) > ($3, $4)", order="run_at, id")
@@ -55,9 +56,8 @@ _BY_KEY = _OF_EACH_ACTION.format(
     order="key, action",
 )
 _AFTER_ANY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4)
-_TimePlace = tuple[
-    Annotated[datetime, msgspec.Meta(tz=True)], Annotated[int, msgspec.Meta(ge=0, le=LAST_ID)]
-]
+_Zoned = Annotated[datetime, msgspec.Meta(tz=True)]
+_Id = Annotated[int, msgspec.Meta(ge=0, le=LAST_ID)]
 
 
 async def list_timers(
@@ -76,10 +76,15 @@ async def list_timers(
     else:
         query, place = _SOONEST, ("at", "id")
         start = datetime.min.replace(tzinfo=UTC), 0
-        arguments = read_cursor(cursor, _TimePlace) if cursor else start
+        arguments = read_cursor(cursor, tuple[_Zoned, _Id]) if cursor else start
     rows = await browse(db, query, action or None, limit + 1, *arguments)
     page = page_of(rows, limit, lambda row: write_cursor(*(row[column] for column in place)))
     return Page(items=list(map(_from_row, page.items)), next_cursor=page.next_cursor)
+
+
+async def actions_with_timers(db: Database) -> set[str]:
+    rows = await browse(db, f"SELECT name FROM lapse.action known WHERE {_HAS_TIMERS}")
+    return {name for [name] in rows}
 
 
 async def get_timer(db: Database, action: str, key: str) -> Timer:
@@ -96,6 +101,8 @@ async def set_timer(
     identity = {"action": action, "key": key}
     if renamed := [field for field in identity if fields.get(field) not in (None, identity[field])]:
         raise Invalid(Mistake("", renamed[0], "cannot be changed. Cancel it and set another."))
+    if len(key.encode()) > limits.KEY_BYTES:
+        raise Invalid(Mistake("", "key", f"is over the limit of {limits.KEY_BYTES:,} bytes."))
     setting = Setting.parse({name: value for name, value in fields.items() if name not in identity})
     async with db.transaction() as session:
         if action not in (known := await stored.known_actions(session)):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from lapse.operations.activity import Activity, Bucket
 
+_PROMPT = 0.001  # seconds; the foot of the lateness scale
+
 
 class Column(NamedTuple):
     bucket: Bucket
@@ -13,37 +15,38 @@ class Column(NamedTuple):
 
 
 class Chart(NamedTuple):
-    top: float  # the value at the full height
+    top: float  # the values at the three lines
+    middle: float
+    bottom: float
     columns: list[Column]
 
 
 def throughput(activity: Activity) -> Chart:
     """Firings a second: those done, and above them those that failed."""
-    seconds = activity.bucket_seconds
-    return _scaled(
-        [
-            Column(each, each.done / seconds, (each.done + each.failed) / seconds)
-            for each in activity.buckets
-        ]
-    )
+    seconds, buckets = activity.bucket_seconds, activity.buckets
+    top = _round_up(max(each.done + each.failed for each in buckets) / seconds or 1)
+    scale = 100 / seconds / top
+    columns = [Column(b, b.done * scale, (b.done + b.failed) * scale) for b in buckets]
+    return Chart(top, top / 2, 0, columns)
 
 
 def lateness(activity: Activity) -> Chart:
-    """Seconds: the median, and behind it the worst."""
-    return _scaled(
-        [
-            Column(each, each.median_lateness_seconds or 0, each.worst_lateness_seconds or 0)
-            for each in activity.buckets
-        ]
-    )
+    """The median and the worst. Logarithmic, or one backlog would flatten all the rest."""
 
+    def decades(seconds: float | None) -> float:
+        return math.log10(max(seconds or 0, _PROMPT) / _PROMPT)
 
-def _scaled(columns: list[Column]) -> Chart:
-    highest = max(column.outer for column in columns)
-    top = _round_up(highest) if highest > 0 else 1
-    return Chart(
-        top, [Column(each, 100 * inner / top, 100 * outer / top) for each, inner, outer in columns]
-    )
+    highest = max(decades(each.worst_lateness_seconds) for each in activity.buckets)
+    half = max(1, math.ceil(highest / 2))
+
+    def height(seconds: float | None) -> float:
+        return 0 if seconds is None else max(1, 50 * decades(seconds) / half)
+
+    columns = [
+        Column(each, height(each.median_lateness_seconds), height(each.worst_lateness_seconds))
+        for each in activity.buckets
+    ]
+    return Chart(_PROMPT * 100**half, _PROMPT * 10**half, _PROMPT, columns)
 
 
 def _round_up(value: float) -> float:

@@ -1,5 +1,7 @@
 """The console's pages. They only read: their buttons and forms call the API."""
 
+from typing import Any
+
 from fastapi import APIRouter, Depends, Request, Response
 
 from lapse.operations import changes, expiries, failures, runs, schedules, timers, tokens
@@ -88,7 +90,7 @@ async def schedule_page(db: Db, request: Request, name: str) -> Response:
     )
 
 
-async def _editor(db: Db, request: Request, shown: Schedule, **context: object) -> Response:
+async def _editor(db: Db, request: Request, shown: Schedule, **context: Any) -> Response:
     return render(
         request,
         "schedule",

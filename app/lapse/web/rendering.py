@@ -46,6 +46,8 @@ def _zone_of(request: Request) -> ZoneInfo:
 def span(seconds: float) -> str:
     """A length of time, as roughly as a person would say it."""
     seconds = abs(seconds)
+    if seconds < 0.0005:
+        return "<1 ms"
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 10:

@@ -27,10 +27,9 @@ SELECT name AS schedule, min(due_at) AS due_at FROM (
     SELECT source, run_at FROM lapse.timer JOIN lapse.schedule ON name = source
     WHERE origin = 'schedule' AND attempt = 1 AND run_at < now() - $1::interval
       AND coalesce(timer.plan, schedule.plan) = schedule.plan
-) late JOIN lapse.schedule_run run USING (name)
+) late LEFT JOIN lapse.schedule_run run USING (name)
 WHERE leased_timer IS NULL
-  AND run.xmax::text NOT IN (SELECT transactionid::text FROM pg_locks
-                             WHERE locktype = 'transactionid')
+  AND NOT EXISTS (SELECT FROM pg_locks WHERE transactionid = run.xmax)
 GROUP BY name ORDER BY 2, 1
 """
 _PARKED = """

@@ -2,7 +2,7 @@ from fastapi import APIRouter
 
 from lapse.operations import edits, expiries
 from lapse.operations.expiries import StoredExpiry
-from lapse.operations.paging import Page
+from lapse.operations.paging import Page, whole
 from lapse.web.access import Db, Operator
 
 router = APIRouter(prefix="/expiries", tags=["expiries"])
@@ -10,7 +10,7 @@ router = APIRouter(prefix="/expiries", tags=["expiries"])
 
 @router.get("")
 async def list_expiries(db: Db) -> Page[StoredExpiry]:
-    return Page(items=await expiries.list_expiries(db), next_cursor=None)
+    return whole(await expiries.list_expiries(db))
 
 
 @router.get("/{name}")

@@ -2,7 +2,7 @@ from fastapi import APIRouter
 
 from lapse.operations import status, stored
 from lapse.operations.overview import Overview, overview
-from lapse.operations.paging import Page
+from lapse.operations.paging import Page, whole
 from lapse.operations.status import Instance, Status
 from lapse.web.access import Db
 
@@ -23,11 +23,11 @@ async def get_overview(db: Db) -> Overview:
 
 @router.get("/instances")
 async def list_instances(db: Db) -> Page[Instance]:
-    return Page(items=await status.live_instances(db), next_cursor=None)
+    return whole(await status.live_instances(db))
 
 
 @router.get("/actions")
 async def list_actions(db: Db) -> Page[str]:
     """The names that schedules and timers may use."""
     async with db.session() as session:
-        return Page(items=sorted(await stored.known_actions(session)), next_cursor=None)
+        return whole(sorted(await stored.known_actions(session)))

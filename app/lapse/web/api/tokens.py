@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Depends
 
 from lapse.operations import tokens
-from lapse.operations.paging import Page
+from lapse.operations.paging import Page, whole
 from lapse.operations.tokens import IssuedToken, NewToken, Token
 from lapse.web.access import Db, Operator, admin
 from lapse.web.inputs import Body, body_schema
@@ -11,7 +11,7 @@ router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[Depends(admi
 
 @router.get("")
 async def list_tokens(db: Db) -> Page[Token]:
-    return Page(items=await tokens.list_tokens(db), next_cursor=None)
+    return whole(await tokens.list_tokens(db))
 
 
 @router.post("", status_code=201, openapi_extra=body_schema(NewToken))

@@ -129,7 +129,11 @@ async function save() {
 
 function showMode() {
   for (const part of form.querySelectorAll("[data-modes]")) part.hidden = !part.dataset.modes.split(" ").includes(mode.value);
-  if (plainCron() && time.value && (mode.value !== "once" || date.value)) cron.value = plainCron();
+  // Switching to an expression starts from the plain choice.
+  if (plainCron() && time.value && (mode.value !== "once" || date.value)) {
+    cron.value = plainCron();
+    form.elements.dialect.value = "";
+  }
 }
 
 let typing;
