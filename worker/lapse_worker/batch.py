@@ -29,6 +29,7 @@ _KEEP = "RELEASE firing; SAVEPOINT firing"
 # back leaves the constraints deferred for the next firing.
 _CHECK = "SAVEPOINT checking; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO checking;"
 _UNDO = "ROLLBACK TO firing"
+_NO_SAVEPOINT = asyncpg.NoActiveSQLTransactionError, asyncpg.InvalidSavepointSpecificationError
 
 
 class Split(Exception):
@@ -163,10 +164,16 @@ class Batch:
 
     async def _undo(self, claims: Sequence[Claim]) -> None:
         """If the connection is what failed, this raises too, and no attempt is used up."""
-        try:
-            await self._session.connection.execute(_UNDO)
-        except (asyncpg.NoActiveSQLTransactionError, asyncpg.InvalidSavepointSpecificationError):
-            raise TransactionEnded(claims) from None
+        while True:
+            try:
+                await self._session.connection.execute(_UNDO)
+                return
+            except _NO_SAVEPOINT:
+                raise TransactionEnded(claims) from None
+            except asyncpg.InterfaceError as error:
+                if "another operation is in progress" not in str(error):
+                    raise
+            await asyncio.sleep(0.01)  # the handler left a statement running, as `gather` does
 
 
 class _Slow(Exception):

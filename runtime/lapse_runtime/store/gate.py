@@ -34,9 +34,10 @@ async def enter(session: Session, settings: str, revision: int) -> None:
 
 
 async def wait_for_earlier_claims(db: Database) -> None:
-    holders = """
-        SELECT virtualtransaction FROM pg_locks
+    holders = f"""
+        SELECT virtualtransaction FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
         WHERE locktype = 'advisory' AND classid = $1 AND objid = 0 AND objsubid = 2
+          AND (xact_start < now() - interval '{LONGEST_WAIT}s') IS NOT TRUE
           AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
     lock = lock_id(db.namespace, "claims")
     give_up_at = time.monotonic() + LONGEST_WAIT

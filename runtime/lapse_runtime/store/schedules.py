@@ -57,11 +57,13 @@ async def end_runs(session: Session, attempts: Sequence[Attempt]) -> None:
     """Note that runs have ended, and give each fixed-delay schedule its next slot."""
     await session.execute(
         """
-        UPDATE lapse.schedule_run SET ended_at = clock_timestamp(), leased_timer = NULL
-        WHERE name = ANY ($1) AND leased_timer = ANY ($2)
+        UPDATE lapse.schedule_run SET ended_at = run.ended_at, leased_timer = NULL
+        FROM unnest($1::text[], $2::bigint[], $3::timestamptz[]) AS run (name, timer, ended_at)
+        WHERE schedule_run.name = run.name AND leased_timer = run.timer
         """,
         [attempt.claim.source for attempt in attempts],
         [attempt.claim.row for attempt in attempts],
+        [from_micros(attempt.ended) for attempt in attempts],
     )
     ended = {
         (attempt.claim.source, attempt.claim.plan): from_micros(attempt.ended)
