@@ -1,0 +1,1 @@
+"""Schedules, timers and actions. Most of these tests share one fleet."""
