@@ -17,7 +17,7 @@ from lapse.demo.tally import Count
 
 WIDTH = 80
 _BARS = " ▁▂▃▄▅▆▇█"
-_CHART_ROWS = ("1 s", "100 ms", "10 ms")  # the lateness that fills each row
+_CHART_ROWS = ("10 s", "1 s", "100 ms", "10 ms")  # the lateness that fills each row
 
 
 @dataclass
@@ -75,23 +75,18 @@ def _picture(scene: Scene) -> RenderableType:
     return Group("", heading, scene.news, *(row for part in parts for row in ("", part)))
 
 
-def _table(first: str, *others: str | Column) -> Table:
-    columns = (Column(each, justify="right") if isinstance(each, str) else each for each in others)
-    return Table(
-        Column(first, min_width=13),
-        *columns,
+def _counts(counts: list[Count]) -> Table:
+    headings = "called off", "due", "done", "twice", "early", "late: p50", "p99", "worst"
+    table = Table(
+        Column("", width=13),
+        *(Column(heading, justify="right", width=max(len(heading), 6)) for heading in headings),
         box=box.SIMPLE_HEAD,
         show_edge=False,
-        pad_edge=False,
+        padding=0,
         header_style="dim",
         border_style="dim",
-        padding=(0, 0, 0, 1),
         expand=True,
     )
-
-
-def _counts(counts: list[Count]) -> Table:
-    table = _table("", "called off", "due", "done", "twice", "early", "late: p50", "p99", "worst")
     for count in counts:
         table.add_row(
             count.kind,

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import tempfile
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -59,9 +60,9 @@ async def _run(settings: Settings, folder: Path, display: Display, keep: bool) -
             roles = ["producer", *["worker"] * 3] if settings.kafka_brokers else ["standalone"]
             display.say(f"Starting Lapse: {', '.join(roles)}, api ...", "dim")
             port, token = free_port(), secrets.token_urlsafe(24)
-            fleet.start("api", LAPSE_HTTP_PORT=str(port), LAPSE_API_TOKEN=token)
             for role in roles:
                 fleet.start(role)
+            fleet.start("api", LAPSE_HTTP_PORT=str(port), LAPSE_API_TOKEN=token)
             await fleet.wait_until_ready()
             console = f"Console: http://127.0.0.1:{port}/sign-in#token={token}"
             display.say(console)
@@ -70,9 +71,10 @@ async def _run(settings: Settings, folder: Path, display: Display, keep: bool) -
                 if not keep:
                     return display.say("To stay and explore the console: lapse demo --keep", "dim")
                 display.say(f"{console}\nThe shop stays open until you press Ctrl-C.")
-                while True:
-                    await asyncio.sleep(1)
-                    await fleet.refresh()
+                with suppress(asyncio.CancelledError):  # here, Ctrl-C is the proper way to end
+                    while True:
+                        await asyncio.sleep(1)
+                        await fleet.refresh()
 
 
 class _Show:
