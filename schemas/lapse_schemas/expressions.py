@@ -6,7 +6,7 @@ with it. The forms that nearly every subscription uses become closures; it evalu
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jmespath
 from jmespath.exceptions import JMESPathError
@@ -40,7 +40,7 @@ def check_expression(text: str) -> str:
 
 
 def _check_call(name: str, arguments: int) -> None:
-    known = Functions.FUNCTION_TABLE.get(name)  # type: ignore[attr-defined]
+    known = Functions.FUNCTION_TABLE.get(name)
     if not known:
         raise ValueError(f"JMESPath has no function {name:.60}().")
     wanted = known["signature"]
@@ -101,4 +101,4 @@ def _compile(tree: Tree) -> Evaluate:
             return lambda event: (
                 None if event is None else {name: pick(event) for name, pick in fields}
             )
-    return partial(TreeInterpreter().visit, tree)
+    return partial(TreeInterpreter().visit, cast(Any, tree))

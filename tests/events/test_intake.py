@@ -114,7 +114,6 @@ async def test_bad_records_stop_nothing_and_wait_for_the_dead_letter_topic(fleet
         (with_payload("[" * 70 + "]" * 70), "too_deep"),
         (with_payload("[" * 100_000 + "]" * 100_000), "too_deep"),
     ]
-    bad[6] = (bad[6][0].replace(b'"bad"', b'"number"'), "invalid")
     service.configure("dead-letters", "max.message.bytes", 100)
     [process] = await fleet.start("standalone")
     service.send("commands", set_("first"), *(value for value, _ in bad), set_("last"))
@@ -161,6 +160,13 @@ async def test_duplicates_replays_and_a_recreated_topic_fire_nothing_twice(fleet
     await fleet.start("standalone")
     service.send("commands", set_("after replay"))
     waiting["after replay"] = LATER
+    await expect(fleet, waiting)
+
+    # The database loses its last commit, as in a fail-over, and no further record comes.
+    await fleet.sql.execute(f"""
+        SELECT {fleet.namespace}.cancel_timer('after replay', 'count');
+        DELETE FROM {fleet.namespace}.event_memory WHERE key = 'after replay';
+        UPDATE {fleet.namespace}.stream SET next_offset = next_offset - 1 WHERE next_offset > 0""")
     await expect(fleet, waiting)
 
     # The new topic soon has more records than the old, so its offsets give nothing away.

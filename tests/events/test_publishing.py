@@ -13,7 +13,8 @@ async def test_each_committed_expiry_is_one_cloudevent_on_javas_partition(kafka_
     await service.create("small", max_message_bytes=2_000)
     await fleet.sql.execute("""
         CREATE TABLE coupon (code text PRIMARY KEY, expires_at timestamptz, worth numeric,
-                             is_used boolean DEFAULT false CHECK (NOT (is_used AND code = 'stuck')));
+                             is_used boolean DEFAULT false,
+                             CHECK (NOT (is_used AND code = 'stuck')));
         INSERT INTO coupon SELECT repeat('쿠', n % 5) || n, now(), 0.10000000000000000001
         FROM generate_series(1, 500) n;
         INSERT INTO coupon VALUES ('stuck', now(), 1)""")

@@ -50,6 +50,7 @@ class Batch:
                 raise
             await self._weed()
             await self._commit(postponing=True)
+            postponed.COUNT.labels(self._definition).inc(len(self._instructions))
         dead_letters.count(self._letters)
 
     async def _commit(self, *, postponing: bool) -> None:

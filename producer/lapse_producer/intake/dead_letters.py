@@ -67,15 +67,11 @@ async def forward(node: Node) -> None:
     try:
         async with kafka.producer(node.settings) as producer:
             while rows:
-                sent = [await producer.send(topic, message) for _, message in rows]
-                results = await asyncio.gather(*sent, return_exceptions=True)
-                errors = [each for each in results if isinstance(each, BaseException)]
-                taken = [
-                    row[0] for row, each in zip(rows, results, strict=True) if each not in errors
-                ]
+                sent = {id: await producer.send(topic, message) for id, message in rows}
+                await asyncio.wait(sent.values())
+                taken = [id for id, outcome in sent.items() if not outcome.exception()]
                 await node.db.execute("DELETE FROM lapse.dead_letter WHERE id = ANY ($1)", taken)
-                if errors:
-                    raise errors[0]
+                await asyncio.gather(*sent.values())  # raises for those that stay
                 rows = await node.db.fetch(_OLDEST)
     except KafkaError as error:
         problem = f"Dead letters wait in PostgreSQL: {faults.error_text(error)}"

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from hashlib import blake2b
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -123,8 +122,8 @@ def _hash(content: bytes) -> int:
     return int.from_bytes(blake2b(content, digest_size=8).digest())
 
 
-def _key(key: Any) -> str:
-    if type(key) is not str:
+def _key(key: object) -> str:
+    if not isinstance(key, str):
         # Past 2**53, a float may no longer be the number that was meant.
         if not (type(key) is int or (type(key) is float and key.is_integer() and abs(key) < 2**53)):
             raise Refused("invalid", f"The key is {_shown(key)}, not text or a whole number.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import asyncpg
 import msgspec
+from prometheus_client import Counter
 
 from lapse_producer.intake import timers
 from lapse_producer.intake.memory import Instruction
@@ -13,6 +14,8 @@ from lapse_runtime.node import Node
 AT_ONCE = 4_000
 # Finding the few locked timers among many takes several tries, so each must give up quickly.
 _SETTINGS = timers.SETTINGS + local_settings(lock_timeout="'2ms'")
+
+COUNT = Counter("lapse_postponed_events", "Events whose batch met a lock.", ["definition"])
 
 _ADD = """
 INSERT INTO lapse.postponed (action, key, instruction)
@@ -25,10 +28,16 @@ GROUP BY action, key ORDER BY max(tries), min(id) LIMIT {AT_ONCE}
 """
 _TAKE = """
 WITH taken AS (
-    DELETE FROM lapse.postponed WHERE (action, key) IN (SELECT * FROM unnest($1::text[], $2::text[]))
-    RETURNING id, instruction
+    DELETE FROM lapse.postponed WHERE ctid = ANY (ARRAY(
+        SELECT found.ctid FROM unnest($1::text[], $2::text[]) AS given (action, key), LATERAL (
+            SELECT ctid FROM lapse.postponed WHERE action = given.action AND key = given.key
+            FOR UPDATE
+        ) found
+    )) RETURNING id, instruction
 ) SELECT instruction FROM taken ORDER BY id
 """
+_ANY = "SELECT action FROM lapse.postponed ORDER BY action LIMIT 1"
+_AMONG = "SELECT action, key FROM lapse.postponed WHERE action = ANY ($1) AND key = ANY ($2)"
 _NOTE_TRY = "UPDATE lapse.postponed SET tries = tries + 1 WHERE action = $1 AND key = $2"
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,9 +56,11 @@ async def keep_in_line(
     session: Session, instructions: Sequence[Instruction]
 ) -> Sequence[Instruction]:
     """Postpone those that would overtake a postponed one, and return the rest."""
-    rows = await session.fetch("SELECT DISTINCT action, key FROM lapse.postponed")
-    if not (waiting := set(map(tuple, rows))):
+    if not await session.fetchval(_ANY):
         return instructions
+    keys = [each.key for each in instructions]
+    actions = list({each.action for each in instructions})
+    waiting = set(map(tuple, await session.fetch(_AMONG, actions, keys)))
     await add(session, [each for each in instructions if (each.action, each.key) in waiting])
     return [each for each in instructions if (each.action, each.key) not in waiting]
 

@@ -24,7 +24,7 @@ from lapse_runtime.store.gate import StaleCatalog
 from lapse_schemas.definitions import Commands, Ref, Subscription
 from lapse_schemas.errors import Unavailable
 
-RECORDS_AT_ONCE = 6_000
+RECORDS_AT_ONCE = 8_000
 WRITERS = 2  # PostgreSQL writes one batch while the next is prepared
 CHECK_INTERVAL = 1.0
 STUCK_AFTER = 30.0
@@ -186,6 +186,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def check(self) -> None:
         """Publish the lag, and raise if there are records that we never get."""
+        if await streams.have_gone_back(self._node.db, self._written):
+            self._must_rewind = True
         with suppress(IllegalStateError, KafkaError, TimeoutError):  # as in a rebalance
             async with asyncio.timeout(kafka.REQUEST_TIMEOUT / 2):
                 await self._measure()

@@ -24,6 +24,10 @@ UPDATE lapse.stream SET next_offset = step.reached
 FROM unnest($1::integer[], $2::bigint[], $3::bigint[]) AS step (id, start, reached)
 WHERE stream.id = step.id AND next_offset = step.start
 """
+_BEHIND = """
+SELECT true FROM unnest($1::integer[], $2::bigint[]) AS written (id, reached)
+LEFT JOIN lapse.stream USING (id) WHERE coalesce(next_offset, -1) < reached LIMIT 1
+"""
 
 
 class Place(NamedTuple):
@@ -47,7 +51,7 @@ async def places(
     """Where to go on in each partition. Those that are new to us get their starting point."""
     commands = db.settings.topic("commands")
     feeds = {name: rest for name, *rest in await db.fetch(_FEEDS, str(definition), commands)}
-    found = {}
+    found: dict[TopicPartition, Place] = {}
     for name, topic in topics.items():
         if name not in feeds:
             raise Unavailable(f"The topic {name} is no longer subscribed to.")
@@ -70,6 +74,11 @@ async def _starts(
     ends = await consumer.end_offsets(partitions)  # first, or a record could slip in between
     firsts = await consumer.offsets_for_times(dict.fromkeys(partitions, since))
     return [firsts[each].offset if firsts[each] else ends[each] for each in partitions]
+
+
+async def have_gone_back(db: Database, written: dict[int, int]) -> bool:
+    """As after a fail-over to a standby that lacked the last commits."""
+    return bool(await db.fetchval(_BEHIND, list(written), list(written.values())))
 
 
 async def advance(session: Session, steps: Sequence[Step]) -> None:

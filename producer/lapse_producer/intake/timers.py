@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 import asyncpg
 import msgspec
@@ -14,7 +15,11 @@ from lapse_runtime.database import GOOD_GUEST, INDEXED_PLANS, TIMEOUT, Session, 
 from lapse_runtime.node import Node
 from lapse_schemas.units import to_micros
 
-SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'5s'")
+SETTINGS = GOOD_GUEST + local_settings(
+    # A plan kept from when there were few timers would look for keys through the index of times.
+    **INDEXED_PLANS | {"plan_cache_mode": "force_custom_plan"},
+    idle_in_transaction_session_timeout="'5s'",
+)
 _PAGES_AT_ONCE = 500
 
 # In two parts, since an interval is multiplied as a float.
@@ -32,14 +37,14 @@ SELECT key, due_at FROM lapse.timer WHERE keyed AND action = $1 AND key = ANY ($
 _RECALL = """
 SELECT key, memory FROM lapse.event_memory WHERE action = $1 AND key = ANY ($2) FOR UPDATE
 """
-_MEMORIES = """
-SELECT greatest(now(), to_timestamp(at / 1000000)) AS kept_from, $1::text, key, memory
-FROM unnest($2::text[], $3::bigint[], $4::bytea[]) AS given (key, at, memory)
+_REMEMBER = """
+INSERT INTO lapse.event_memory
+SELECT greatest(now(), to_timestamp(unnest($3::bigint[]) / 1000000)), $1, unnest($2::text[]),
+       unnest($4::bytea[])
 """
-_REMEMBER = f"INSERT INTO lapse.event_memory {_MEMORIES}"
-_REMEMBER_AGAIN = f"""
-UPDATE lapse.event_memory known SET kept_from = new.kept_from, memory = new.memory
-FROM ({_MEMORIES}) new WHERE known.action = $1 AND known.key = new.key
+# Not an UPDATE with a join, whose plan, if made for an empty table, is quadratic.
+_REMEMBER_AGAIN = f"""{_REMEMBER}
+ON CONFLICT (action, key) DO UPDATE SET kept_from = excluded.kept_from, memory = excluded.memory
 """
 # By page, which spares every event the cost of an index on `kept_from`.
 _FORGET = """
@@ -70,6 +75,7 @@ async def carry_out(session: Session, instructions: Sequence[Instruction], now: 
 async def _carry_out(
     session: Session, action: str, instructions: list[Instruction], now: int
 ) -> None:
+    instructions.sort(key=attrgetter("key"))  # for the indexes; a key's own keep their order
     keys = [instruction.key for instruction in instructions]
     known = {key: _decode(memory) for key, memory in await session.fetch(_RECALL, action, keys)}
     await _notice_firings(session, action, known, now)

@@ -40,7 +40,7 @@ CREATE TABLE lapse.event_memory (
     action text COLLATE "C" NOT NULL,
     key text COLLATE "C" NOT NULL,
     memory bytea NOT NULL,
-    PRIMARY KEY (action, key)
+    PRIMARY KEY (key, action)  -- the column that differs comes first, to halve the comparisons
 ) WITH (vacuum_truncate = false);
 
 -- Sets and cancels that met a lock. They wait here, so that their partition need not.
