@@ -57,6 +57,8 @@ def _tokens(sql: str) -> Iterator[tuple[str | None, str]]:
     while token := _TOKEN.match(sql, place):
         if token.lastgroup == "unclosed":
             raise ValueError(f"has a {token[0]} that is never closed.")
+        if token.lastgroup == "space" and not token[0].isascii():
+            raise ValueError("has a no-break or other special space. Retype its spaces.")
         place = _comment_end(sql, place) if token[0] == "/*" else token.end()
         yield ("space", " ") if token.lastgroup == "comment" else (token.lastgroup, token[0])
 

@@ -74,7 +74,10 @@ def test_another_spelling_stores_the_same(old, new):
 
 
 def test_a_file_that_cannot_be_read_says_why():
-    assert "line 3" in mistakes(FILE.replace('"user_coupon"', "\u201cuser_coupon\u201d"))
+    curly = mistakes(FILE.replace('"user_coupon"', "\u201cuser_coupon\u201d"))
+    assert "line 3" in curly and "left double quotation mark" in curly
+    assert "no-break space" in mistakes(FILE.replace("table =", "table\u00a0="))
+    assert "where: has a no-break" in mistakes(FILE.replace("NOT is", "NOT\u00a0is"))
     assert "two spellings" in mistakes(FILE.replace("retries", 'Rate = "1/s"\nretries'))
     assert "Write [expiry.my-name]" in mistakes(FILE.replace(".coupons", ""))
     with pytest.raises(Invalid, match="Save it as UTF-8"):

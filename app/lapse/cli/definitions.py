@@ -51,8 +51,8 @@ def apply(
             content = opened.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise LapseError(f"Cannot read {file}: {error.strerror}.") from None
-    if prune and not content.strip():  # more often a failed template than a wish
-        raise LapseError(f"{file} is empty. To prune every definition, put a comment in it.")
+    if not content.strip():  # more often a failed template than a wish to prune everything
+        raise LapseError(f"{file} is empty. If that is meant, put a comment in it.")
     options = applying.Options(dry_run, prune, create_indexes, prefer)
 
     async def run(db: "Database") -> list["Applied"]:

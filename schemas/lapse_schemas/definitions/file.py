@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -72,8 +73,16 @@ def _parse_toml(content: bytes) -> dict[str, Any]:
         except RecursionError:
             problem = _TOO_DEEP
         except ValueError as error:
-            problem = (
-                f"The file is not valid TOML: {error}. "
-                'Write each field once, as name = "text", in straight quotes.'
-            )
+            problem = f"The file is not valid TOML: {error}.{_stray_character(content, error)}"
     raise Invalid(Mistake("", "", problem))
+
+
+def _stray_character(content: bytes, error: ValueError) -> str:
+    """Text copied from a page brings curly quotes and no-break spaces, which look right."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    line = content.decode("utf-8-sig").split("\n")[int(place[1]) - 1]
+    found = line[int(place[2]) - 1 :][:1]
+    if found.isascii():
+        return ""
+    return f" There is a {unicodedata.name(found, 'hidden character').lower()} there. Retype it."
