@@ -105,7 +105,7 @@ async def test_a_firing_that_goes_wrong_leaves_nothing_and_its_neighbours_run_on
     assert await shared.outcomes("flaky") == ["failed", "done"]
     others = [e["key"] for e in await shared.effects("%") if e["key"][:4] not in {"warm", "quic"}]
     assert sorted(others) == ["child_first", "flaky", "nest"]
-    assert await each_happened_once(shared, "quick%", 36)
+    assert await each_happened_once(shared, "quick%", sum("quick" in key for key in payloads))
     # Only being slow, as anything is on a loaded machine, makes code start again.
     for key, calls in Counter(call["key"] for call in await shared.calls("quick%")).items():
         assert calls <= 1 + len(await shared.heard(key)), key
