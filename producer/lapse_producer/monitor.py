@@ -15,7 +15,6 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from lapse_producer.pages import SCAN_SETTINGS, Stretch, read_page
-from lapse_runtime import faults
 from lapse_runtime.clock import SECOND
 from lapse_runtime.database import local_settings
 from lapse_runtime.node import Node
@@ -112,9 +111,11 @@ async def read(node: Node) -> list[Reading]:
             readings.append(Reading(ABLE, (str(source),), able))
             readings += await _read_source(node, source, sql, changed_at.get(source))
     if node.owns("monitor"):
-        for gauge, query in _FLEET_WIDE.items():
-            rows = await node.db.fetch(query)
-            readings += (Reading(gauge, (name,), value) for name, value in rows if value)
+        async with node.db.transaction() as session:
+            await session.execute(_SETTINGS)
+            for gauge, query in _FLEET_WIDE.items():
+                rows = await session.fetch(query)
+                readings += (Reading(gauge, (name,), value) for name, value in rows if value)
     return readings
 
 
@@ -127,8 +128,8 @@ async def _read_source(
             await session.execute(_SETTINGS)
             [(count, oldest)] = await session.connection.fetch(sql.overdue, MOST_COUNTED)
         dues = await _by_kind_of_work(node, sql, oldest, changed_at) if oldest else {}
-    except asyncpg.PostgresError as error:
-        if faults.is_outage(error):
+    except (asyncpg.PostgresError, TimeoutError):
+        if node.presence.problem():  # the server is at fault, not the source
             raise
         return [Reading(READABLE, (label,), 0)]
     now = node.clock.micros()

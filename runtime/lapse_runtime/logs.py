@@ -36,9 +36,11 @@ def configure(settings: Settings, instance: str) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
-    if settings.log_level != "debug":
-        # It logs every retry of an outage, many times a second. Our loops report the outage once.
-        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.captureWarnings(True)
+    # It logs every retry of an outage, many times a second, where our loops report the outage once.
+    # At its own DEBUG it logs whole requests, which hold passwords and payloads.
+    is_debugging = settings.log_level == "debug"
+    logging.getLogger("aiokafka").setLevel(logging.INFO if is_debugging else logging.CRITICAL)
 
 
 class Throttle:

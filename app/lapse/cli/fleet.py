@@ -24,6 +24,8 @@ def migrate() -> None:
 
 
 async def _migrate(db: "Database") -> None:
+    import ssl
+
     from aiokafka.errors import KafkaError
 
     from lapse_runtime import faults, kafka, logs
@@ -32,7 +34,17 @@ async def _migrate(db: "Database") -> None:
     from lapse_schemas.migrations import VERSION
 
     logs.configure(db.settings, "migrate")
-    found = await once_reachable("PostgreSQL", lambda: migrate(db), SERVER_WAIT)
+
+    async def migrate_if_trusted() -> int:
+        try:
+            return await migrate(db)
+        except ssl.SSLCertVerificationError as error:  # an OSError that waiting would not mend
+            raise Unavailable(
+                f"PostgreSQL's certificate is not trusted: {error.verify_message}. "
+                "Check the host and the sslrootcert in LAPSE_DATABASE_URL."
+            ) from error
+
+    found = await once_reachable("PostgreSQL", migrate_if_trusted, SERVER_WAIT)
     say(f"The schema {db.namespace} is {'already' if found == VERSION else 'now'} up to date.")
     if not db.settings.kafka_brokers:
         return say("LAPSE_KAFKA_BROKERS is not set, so there are no topics to create.")

@@ -12,16 +12,19 @@ from lapse_runtime import faults
 from lapse_runtime.database import Database
 from lapse_schemas.errors import LapseError
 
-# Each check, and the one that must have found no problem first.
-_CHECKS: dict[str, tuple[Callable[[Database], Findings], str | None]] = {
-    "postgresql": (database.check_server, None),
-    "clock": (database.check_clock, "postgresql"),
-    "snapshots": (database.check_snapshots, "postgresql"),
-    "grants": (database.check_grants, "postgresql"),
-    "schema": (database.check_schema, "grants"),
-    "definitions": (work.check_definitions, "schema"),
-    "fleet": (work.check_fleet, "schema"),
-    "kafka": (brokers.check_topics, None),
+Check = Callable[[Database], Findings]
+
+# Each check, and those that must have found no problem first.
+_CHECKS: dict[str, tuple[Check, set[str]]] = {
+    "postgresql": (database.check_server, set()),
+    "clock": (database.check_clock, {"postgresql"}),
+    "snapshots": (database.check_snapshots, {"postgresql"}),
+    "grants": (database.check_grants, {"postgresql"}),
+    "schema": (database.check_schema, {"grants"}),
+    "definitions": (work.check_definitions, {"schema"}),
+    "fleet": (work.check_fleet, {"schema"}),
+    "kafka": (brokers.check_own_topics, set()),
+    "events": (brokers.check_users_topics, {"schema", "kafka"}),
 }
 
 
@@ -34,9 +37,9 @@ class Result(BaseModel):
 
 async def examine(db: Database) -> list[Result]:
     results: list[Result] = []
-    passed: set[str | None] = {None}
+    passed: set[str] = set()
     for name, (check, needs) in _CHECKS.items():
-        if needs not in passed:
+        if not needs <= passed:
             continue
         findings = await _run(check, db)
         results += (Result(check=name, **finding._asdict()) for finding in findings)
@@ -45,7 +48,7 @@ async def examine(db: Database) -> list[Result]:
     return results
 
 
-async def _run(check: Callable[[Database], Findings], db: Database) -> list[Finding]:
+async def _run(check: Check, db: Database) -> list[Finding]:
     findings = []
     try:
         async for finding in check(db):
@@ -53,7 +56,7 @@ async def _run(check: Callable[[Database], Findings], db: Database) -> list[Find
     except LapseError as error:
         findings.append(problem(str(error)))
     except (OSError, KafkaError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        setting = "LAPSE_KAFKA_BROKERS" if check is brokers.check_topics else "LAPSE_DATABASE_URL"
+        setting = "LAPSE_KAFKA_BROKERS" if isinstance(error, KafkaError) else "LAPSE_DATABASE_URL"
         findings.append(
             problem(faults.error_text(error), f"Check {setting}, and that the server is up.")
         )

@@ -1,11 +1,14 @@
-"""Checks of Kafka and of Lapse's topics."""
+"""Checks of Kafka and of the topics that Lapse uses."""
 
 from lapse.operations.doctor.finding import Findings, ok, problem, warning
 from lapse_runtime import kafka
+from lapse_runtime.catalog import Catalog
 from lapse_runtime.database import Database
+from lapse_schemas.definitions.events import Subscription
+from lapse_schemas.errors import did_you_mean
 
 
-async def check_topics(db: Database) -> Findings:
+async def check_own_topics(db: Database) -> Findings:
     settings = db.settings
     if not settings.kafka_brokers:
         yield ok("LAPSE_KAFKA_BROKERS is not set, which suits `lapse standalone` only.")
@@ -36,3 +39,29 @@ async def check_topics(db: Database) -> Findings:
             )
         else:
             yield ok(f"The topic {name} has partitions: {len(partitions)}, replicas: {in_sync}.")
+
+
+async def check_users_topics(db: Database) -> Findings:
+    async with db.session() as session:
+        catalog = await Catalog.load(session)
+    named = [
+        (f"subscription.{name}", topic)
+        for name, subscription in catalog.all("subscription", Subscription).items()
+        for topic in subscription.topics
+    ]
+    named += [
+        (f"action.{name}", each.publish) for name, each in catalog.actions.items() if each.publish
+    ]
+    if not (named and db.settings.kafka_brokers):
+        return
+    async with kafka.admin(db.settings) as admin:
+        existing = await admin.list_topics()
+    missing = [(subject, topic) for subject, topic in named if topic not in existing]
+    for subject, topic in missing:
+        yield warning(
+            f"[{subject}] names the topic {topic}, which is missing or hidden from this user."
+            + did_you_mean(topic, existing),
+            "Create it, or grant it to Lapse.",
+        )
+    if not missing:
+        yield ok("Every topic that a definition names exists.")

@@ -47,10 +47,7 @@ async def check_fleet(db: Database) -> Findings:
         broken = await session.fetch("SELECT subject, error FROM lapse.broken")
     instances = await status.live_instances(db)
     lacks = (status.lack_of_worker(source, catalog, instances) for source in catalog.sources)
-    problems = [
-        *status.fleet_problems(instances),
-        *dict.fromkeys(filter(None, lacks)),
-    ]
+    problems = [*status.fleet_problems(instances), *dict.fromkeys(filter(None, lacks))]
     for text in problems:
         yield problem(text)
     for subject, error in broken:
