@@ -82,7 +82,9 @@ class KafkaOutlet(_Connection):
                     )
                     for partition, message in waiting
                 ]
-                await _within(PATIENCE, asyncio.gather(*sent))
+                async with asyncio.timeout(PATIENCE):
+                    for acknowledged in sent:
+                        await acknowledged
 
     async def _check(self, producer: AIOKafkaProducer) -> None:
         partitions = await producer.partitions_for(self._topic)
