@@ -128,7 +128,7 @@ def order(n: int, at: str) -> dict[str, object]:
 async def intake(
     topic: str, event: Callable[[int, str], object], site: Site, records: int
 ) -> Rates:
-    """Every record sets a new timer. Each reader is timed from its first records to its last."""
+    """Every record sets a new timer. The middle is timed, when as much is under way at each end."""
     topic, tomorrow = site.topic(topic), datetime.now(UTC) + timedelta(days=1)
     async with kafka.producer(site.settings, linger_ms=20) as producer:
         for n in range(records):
@@ -137,14 +137,12 @@ async def intake(
     bare = await bare_consuming(site, topic, records)
 
     await site.start("producer")
-    head_start = await site.until("SELECT sum(next_offset)::bigint FROM stream")
-    began = time.perf_counter()
-    await site.until(
-        f"SELECT sum(next_offset) = {records} AND NOT EXISTS (TABLE postponed) FROM stream"
-    )
-    seconds = time.perf_counter() - began
+    passed = "SELECT sum(next_offset)::bigint FROM stream HAVING sum(next_offset) >= {}"
+    first, began = await site.until(passed.format(records * 0.1)), time.perf_counter()
+    last, ended = await site.until(passed.format(records * 0.9)), time.perf_counter()
+    await site.until(passed.format(records))
     expect(await site.db.fetchval("SELECT count(*) FROM timer"), records)
-    return {"lapse": (records - head_start) / seconds, "bare": bare}
+    return {"lapse": (last - first) / (ended - began), "bare": bare}
 
 
 async def bare_consuming(site: Site, topic: str, records: int) -> float:
@@ -227,8 +225,8 @@ def expect(found: int, wanted: int) -> None:
 
 
 WORKS: dict[str, tuple[Callable[[Site, int], Awaitable[Rates]], int]] = {
-    "commands": (partial(intake, "commands", command), 200_000),
-    "subscription": (partial(intake, "orders", order), 200_000),
+    "commands": (partial(intake, "commands", command), 250_000),
+    "subscription": (partial(intake, "orders", order), 250_000),
     "publish": (publish, 60_000),
     "webhook": (webhooks, 6_000),
 }

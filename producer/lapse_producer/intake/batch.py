@@ -9,10 +9,13 @@ from lapse_producer.intake.memory import Instruction
 from lapse_producer.intake.parsers import Parser
 from lapse_producer.intake.records import Record, Refused
 from lapse_producer.intake.streams import Place, Step
+from lapse_runtime.database import local_settings
 from lapse_runtime.node import Node
 from lapse_runtime.store import gate
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import DeadLetter
+
+_UNFLUSHED = local_settings(synchronous_commit="off")
 
 
 class Batch:
@@ -42,20 +45,22 @@ class Batch:
     def _refuse(self, record: Record, refused: Refused) -> None:
         self._letters.append(dead_letters.letter(self._definition, record, refused))
 
-    async def write(self) -> None:
+    async def write(self, *, more_follow: bool) -> None:
+        """In a backlog only the last batch waits for the disk: what a crash loses is read again."""
+        settings = timers.SETTINGS + (_UNFLUSHED if more_follow else "")
         try:
-            await self._commit(postponing=False)
+            await self._commit(settings, postponing=False)
         except asyncpg.PostgresError as error:
             if not (timers.is_held_up(error) or timers.is_unstorable(error)):
                 raise
             await self._weed()
-            await self._commit(postponing=True)
+            await self._commit(settings, postponing=True)
             postponed.COUNT.labels(self._definition).inc(len(self._instructions))
         dead_letters.count(self._letters)
 
-    async def _commit(self, *, postponing: bool) -> None:
+    async def _commit(self, settings: str, *, postponing: bool) -> None:
         async with self._node.db.transaction() as session:
-            await gate.enter(session, timers.SETTINGS, self._revision)
+            await gate.enter(session, settings, self._revision)
             await streams.advance(session, self.steps)
             await dead_letters.add(session, self._letters)
             if postponing:

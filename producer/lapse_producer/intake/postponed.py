@@ -58,6 +58,7 @@ async def keep_in_line(
     """Postpone those that would overtake a postponed one, and return the rest."""
     if not await session.fetchval(_ANY):
         return instructions
+    await session.execute(timers.FRESH_PLANS)
     keys = [each.key for each in instructions]
     actions = list({each.action for each in instructions})
     waiting = set(map(tuple, await session.fetch(_AMONG, actions, keys)))

@@ -24,14 +24,15 @@ from lapse_runtime.store.gate import StaleCatalog
 from lapse_schemas.definitions import Commands, Ref, Subscription
 from lapse_schemas.errors import Unavailable
 
-RECORDS_AT_ONCE = 8_000
-WRITERS = 2  # PostgreSQL writes one batch while the next is prepared
+RECORDS_AT_ONCE = 12_000
+WRITERS = 3  # PostgreSQL writes some batches while the next is prepared
+QUEUED = 3  # batches for each writer
 CHECK_INTERVAL = 1.0
 STUCK_AFTER = 30.0
 
 _OPTIONS = {
     "isolation_level": "read_committed",
-    "max_partition_fetch_bytes": 256 * 1024,  # so that one poll has work for every writer
+    "max_partition_fetch_bytes": 128 * 1024,  # so that one poll has work for every writer
     "max_poll_records": RECORDS_AT_ONCE,
     "metadata_max_age_ms": 60_000,  # it lists every topic; ours are watched more closely
     "heartbeat_interval_ms": 500,
@@ -98,7 +99,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._definition = definition
         self._consumer = consumer
         self._topics = found
-        self._queues = [asyncio.Queue[Batch](1) for _ in range(WRITERS)]
+        self._queues = [asyncio.Queue[Batch](QUEUED) for _ in range(WRITERS)]
         self._places: dict[TopicPartition, Place] = {}
         self._written: dict[int, int] = {}  # each stream's stored offset
         self._committed: dict[TopicPartition, int] = {}
@@ -170,7 +171,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             batch = await queue.get()
             try:
-                await batch.write()
+                await batch.write(more_follow=not queue.empty())
             except Exception as error:
                 self._must_rewind = True
                 if isinstance(error, StaleCatalog):

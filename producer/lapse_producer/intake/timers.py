@@ -15,11 +15,9 @@ from lapse_runtime.database import GOOD_GUEST, INDEXED_PLANS, TIMEOUT, Session, 
 from lapse_runtime.node import Node
 from lapse_schemas.units import to_micros
 
-SETTINGS = GOOD_GUEST + local_settings(
-    # A plan kept from when there were few timers would look for keys through the index of times.
-    **INDEXED_PLANS | {"plan_cache_mode": "force_custom_plan"},
-    idle_in_transaction_session_timeout="'5s'",
-)
+SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'5s'")
+# A plan kept from when a table was small may find keys by reading all of an action's rows.
+FRESH_PLANS = local_settings(plan_cache_mode="force_custom_plan")
 _PAGES_AT_ONCE = 500
 
 # In two parts, since an interval is multiplied as a float.
@@ -78,7 +76,9 @@ async def _carry_out(
     instructions.sort(key=attrgetter("key"))  # for the indexes; a key's own keep their order
     keys = [instruction.key for instruction in instructions]
     known = {key: _decode(memory) for key, memory in await session.fetch(_RECALL, action, keys)}
-    await _notice_firings(session, action, known, now)
+    if known or any(instruction.at is None for instruction in instructions):
+        await session.execute(FRESH_PLANS)
+        await _notice_firings(session, action, known, now)
     new: dict[str, Memory] = {}
     last: dict[str, Instruction] = {}
     for instruction in instructions:
