@@ -53,10 +53,7 @@ class Ledger:
         self._source = source
 
     def workers(self) -> list[Peer]:
-        peers, catalog = self._node.presence.peers, self._node.catalog
-        if self._source not in catalog.sources:
-            return []
-        able = (peer for peer in peers if peer.partitions and peer.can_serve(self._source, catalog))
+        able = self._node.workers_for(self._source, self._node.presence.me)
         return sorted(able, key=lambda peer: peer.name)
 
     def awaited(self, now: int) -> list[int]:

@@ -57,10 +57,10 @@ class Lookout:
 
     def _take_share(self) -> None:
         node = self._node
-        producers = {peer.name for peer in node.presence.peers if peer.scans}
-        if self._shared_out == (node.catalog.revision, producers):
+        fleet = {(peer.name, peer.scans, bool(peer.partitions)) for peer in node.presence.peers}
+        if self._shared_out == (node.catalog.revision, fleet):
             return
-        self._shared_out = node.catalog.revision, producers
+        self._shared_out = node.catalog.revision, fleet
         mine = {source: sql for source, sql in node.catalog.sources.items() if node.owns(source)}
         for source, watch in list(self._watches.items()):
             if mine.get(source) != watch.scanner.sql:

@@ -26,6 +26,7 @@ NEAR = SECOND // 5
 LOOK_AHEAD = 5 * SECOND
 AHEAD_STEP = SECOND // 4
 CROWD_SPAN = SECOND // 20
+IDLE_SWEEPS_A_SECOND = 60  # for all sources together
 PAGE = 4_000
 UNORDERED_PAGE = 100_000  # where the index leaves ties unordered, each page costs a sort of them
 
@@ -131,7 +132,8 @@ class Scanner:
             self._sweep_rest += (time.monotonic() - started) * (20 if sweep.exhausted else 1)
         if sweep.is_over:
             self._sweep = None
-            self._next_sweep = time.monotonic() + min(max(0.4, self._sweep_rest), 30)
+            least_rest = max(0.4, len(self._node.catalog.sources) / IDLE_SWEEPS_A_SECOND)
+            self._next_sweep = time.monotonic() + min(max(least_rest, self._sweep_rest), 30)
         return more
 
     async def _walk(self, stretch: Stretch, lane: Lane) -> bool:

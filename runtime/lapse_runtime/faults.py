@@ -30,7 +30,11 @@ def is_outage(error: BaseException) -> bool:
 
 def is_definition_fault(error: BaseException) -> bool:
     """The statement itself is wrong, so no row is to blame."""
-    return _state(error).startswith(_DEFINITION_STATES) and not is_contention(error)
+    if is_contention(error) or getattr(error, "server_source_function", "") == "exec_stmt_raise":
+        return False  # a trigger that RAISEs, with whatever code, has judged this row
+    # A data error with a position is about a literal that its column no longer takes.
+    is_bad_literal = _state(error).startswith("22") and getattr(error, "position", None)
+    return bool(is_bad_literal) or _state(error).startswith(_DEFINITION_STATES)
 
 
 def _state(error: BaseException) -> str:

@@ -14,11 +14,12 @@ from lapse_runtime.clock import Clock
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.loops import ignore_abandoned_requests, repeat, running
 from lapse_runtime.migrate import SchemaTooNew, require_schema
-from lapse_runtime.presence import VERSION, Presence
+from lapse_runtime.presence import VERSION, Peer, Presence
 from lapse_runtime.silence import RenewableDatabase
 from lapse_runtime.troubles import Troubles
 from lapse_schemas import migrations
 from lapse_schemas.errors import Unavailable
+from lapse_schemas.hints import SourceId
 from lapse_schemas.settings import Settings
 
 
@@ -57,8 +58,16 @@ class Node:
         def rank(name: str) -> bytes:
             return hashlib.blake2b(f"{name} {duty}".encode(), digest_size=8).digest()
 
-        producers = (peer.name for peer in self.presence.peers if peer.scans)
-        return max(producers, key=rank, default=None) == self.name
+        producers = [peer for peer in self.presence.peers if peer.scans]
+        if isinstance(duty, SourceId):
+            producers = [each for each in producers if self.workers_for(duty, each)] or producers
+        return max((each.name for each in producers), key=rank, default=None) == self.name
+
+    def workers_for(self, source: SourceId, producer: Peer) -> list[Peer]:
+        """The live workers that can act on a source, of those that a producer reaches."""
+        peers = self.presence.peers if source in self.catalog.sources else []
+        reached = filter(producer.reaches, peers)
+        return [worker for worker in reached if worker.can_serve(source, self.catalog)]
 
     async def reload_catalog(self) -> None:
         async with self._reloading, self.db.session() as session:

@@ -44,6 +44,12 @@ class Peer(msgspec.Struct):
     partitions: list[int] = []
     handlers: list[str] = []
     has_kafka: bool = False
+    role: str = ""
+
+    def reaches(self, worker: "Peer") -> bool:
+        """Whether our hints get there. A standalone process has a channel all to itself."""
+        is_private = "standalone" in (self.role, worker.role)
+        return bool(worker.partitions) and (worker.name == self.name or not is_private)
 
     def can_serve(self, source: SourceId, catalog: Catalog) -> bool:
         action = catalog.action_run_by(source)
@@ -59,7 +65,7 @@ class Presence:
     """Beats on a thread of its own, so that a handler which blocks the loop keeps its lease."""
 
     def __init__(self, settings: Settings, name: str, role: str, clock: Clock) -> None:
-        self.me = Peer(name)
+        self.me = Peer(name, role=role)
         self.peers = [self.me]
         self.catalog_revision = 0
         self.schema_version = 0
@@ -70,7 +76,6 @@ class Presence:
         self._unbroken_since = 0.0
         self._error = "has not answered yet"
         self._settings = settings
-        self._role = role
         self._clock = clock
         self._leaving = threading.Event()
 
@@ -109,7 +114,7 @@ class Presence:
             async with db.session(timeout=3) as session:
                 [(revision, self.schema_version, others, now)] = await session.fetch(
                     _BEAT,
-                    *(me.name, self._role, VERSION),
+                    *(me.name, me.role, VERSION),
                     *(me.scans, me.partitions, me.handlers, me.has_kafka),
                 )
                 self._clock.observe(now)

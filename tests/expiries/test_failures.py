@@ -159,3 +159,19 @@ async def test_missing_privileges_and_row_security_are_loud(fleet, role):
     await fleet.until("SELECT bool_and(error LIKE '%row-level security%') FROM lapse.trouble")
     await fleet.sql.execute(f"ALTER ROLE {role} BYPASSRLS")
     await until_done(fleet, "coupon")
+
+
+async def test_a_trigger_that_refuses_one_row_as_forbidden_does_not_break_the_definition(fleet):
+    await create_tables(fleet, "coupon")
+    await fleet.sql.execute("""
+        CREATE FUNCTION protect() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN RAISE insufficient_privilege; END $$;
+        CREATE TRIGGER protect BEFORE UPDATE ON coupon
+        FOR EACH ROW WHEN (OLD.id = 3) EXECUTE FUNCTION protect()""")
+    await insert(fleet, "coupon", range(1, 6))
+    await fleet.apply(expiry("coupon", retries=0))
+    await fleet.start("standalone")
+
+    await fleet.until("SELECT array_agg(key) FROM lapse.failure", ["3"])
+    await until_done(fleet, "coupon", "id <> 3")
+    assert await counts(fleet, "coupon") == {1: 1, 2: 1, 3: 0, 4: 1, 5: 1}

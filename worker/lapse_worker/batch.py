@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import timedelta
 
 import asyncpg
@@ -10,6 +11,7 @@ from lapse_runtime import faults
 from lapse_runtime.clock import SECOND, Clock
 from lapse_runtime.database import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Attempt, Claim
+from lapse_worker.alarm import Alarm
 from lapse_worker.calling import is_our_cancellation, judge, timed_out
 from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.job import TransactionalJob
@@ -62,6 +64,7 @@ class Batch:
         self._job = job
         self._session = session
         self._clock = clock
+        self._alarm = Alarm()
         self._timeout = job.policy.timeout or DEFAULT_TIMEOUT
         self._keep = _CHECK + _KEEP if may_defer else _KEEP
 
@@ -72,8 +75,9 @@ class Batch:
             if not (claims := [claim for claim in claims if claim.row not in claimed.known_slow]):
                 return
         await self._session.execute(self._opening())
-        if len(claims) == 1 or not effect.takes_many or not await self._run_together(claims):
-            await self._run_singly(claims, claimed.is_alone)
+        with closing(self._alarm):
+            if len(claims) == 1 or not effect.takes_many or not await self._run_together(claims):
+                await self._run_singly(claims, claimed.is_alone)
         allow_commit = "CLOSE lapse_guard" if effect.author == "python" else ""
         await self._session.connection.execute(f"RELEASE firing; {allow_commit}")
 
@@ -128,16 +132,15 @@ class Batch:
         """Run the claims under a savepoint, and keep all of their effects or none."""
         timeout = self._timeout.total_seconds()
         is_hurried = patience is not None and patience < timeout
-        limit = asyncio.timeout(patience if is_hurried else timeout)
         try:
-            async with limit:
+            with self._alarm.after(min(timeout, patience or timeout)):
                 result = await self._act(claims)
             await self._session.connection.execute(self._keep)
         except BaseException as error:
             if is_our_cancellation(error) or isinstance(error, Broken):
                 raise
             await self._undo(claims)
-            if limit.expired():
+            if self._alarm.rang:
                 raise _Slow if is_hurried else _Failed(timed_out(self._timeout)) from None
             if isinstance(error, asyncpg.InFailedSQLTransactionError):
                 error = RuntimeError(

@@ -2,8 +2,8 @@
 
 
 class Pace:
-    def __init__(self, target: float, least: int) -> None:
-        self.size = least
+    def __init__(self, target: float, least: int, first: int) -> None:
+        self.size = first
         self._target = target
         self._least = least
 

@@ -41,8 +41,8 @@ class Transactional(Executor):
         self._is_quick = True
         self._stalled: set[int] = set()
         self._direct = Direct(node)
-        self._row_pace = Pace(target=0.025, least=20)
-        self._action_pace = Pace(target=0.05, least=1)
+        self._row_pace = Pace(target=0.025, least=20, first=200)
+        self._action_pace = Pace(target=0.05, least=1, first=1)
         self._may_defer = True
         self._recheck_deferrable_at = 0.0
 

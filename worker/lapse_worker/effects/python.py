@@ -9,7 +9,7 @@ from lapse_worker.calling import awaitable
 from lapse_worker.effects import Inside, Outside
 
 # Each firing has a savepoint, and past 64 of those every other session's reads slow down.
-SAVEPOINTS = 50
+SAVEPOINTS = 60
 ASYNC_CONCURRENCY = 1_000
 THREAD_CONCURRENCY = 32
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-import asyncpg
-
 from lapse_runtime.database import Session
 from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store.claims import Attempt, Claim
@@ -51,13 +49,7 @@ class RowSource:
         if self.sql.expiry.is_reminder:
             return
         keys = [claim.row for claim in claims]
-        try:
-            [(changed, pending, their_dues)] = await session.connection.fetch(self.sql.change, keys)
-        except asyncpg.DataError as error:
-            # With a position, it is about a literal in `set` that its column no longer takes.
-            if getattr(error, "position", None):
-                raise asyncpg.DatatypeMismatchError(error.args[0]) from error
-            raise
+        [(changed, pending, their_dues)] = await session.connection.fetch(self.sql.change, keys)
         if changed < len(claims):
             raise GiveUp("A trigger or rule stopped the change, so the row would fire for ever.")
         if pending:
