@@ -141,6 +141,8 @@ async def test_parked_firings_are_retried_or_discarded_singly_or_in_bulk(shared)
     assert await shared.sql.fetchval("SELECT string_agg(key, '' ORDER BY key) FROM picky") == "bcd"
     states = [(await explain(shared.db, "picky", key)).state for key in "ab"]
     assert states == ["discarded", "fired"]
+    # Counting on would make its old failures look like crashes, and park it at the next one.
+    assert [row["attempt"] for row in await shared.history("b", at_least=2)] == [1, 1]
 
 
 async def test_explain_says_when_a_failed_timer_is_tried_again(shared):

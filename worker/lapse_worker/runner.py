@@ -59,7 +59,7 @@ class Runner:
                 if not self._current_job():
                     self._hold.take(now, 1_000_000).release()
             elif not (room := self._room(job)):
-                await self._changed.wait()
+                await self._changed.wait(0.1)  # another source may free a connection
             else:
                 chunk = self._hold.take(now, room)
                 task = asyncio.create_task(self._run_chunk(job, chunk))

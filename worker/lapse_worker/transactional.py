@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import asyncpg
 
@@ -35,9 +37,10 @@ SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1,
 
 
 class Transactional(Executor):
+    _transactions: ClassVar = Counter["Transactional"]()  # open ones, in the whole process
+
     def __init__(self, node: Node, hold: Hold, room_freed: Signal) -> None:
         super().__init__(node, hold, room_freed)
-        self._open = 0
         self._is_quick = True
         self._stalled: set[int] = set()
         self._direct = Direct(node)
@@ -46,10 +49,15 @@ class Transactional(Executor):
         self._may_defer = True
         self._recheck_deferrable_at = 0.0
 
+    @property
+    def _open(self) -> int:
+        return self._transactions[self]
+
     def room(self, job: TransactionalJob) -> int:
         effect = job.effect
-        # No action may take more than half of the connections, however slow it is.
-        at_once = self._node.db.size // 2
+        # Beyond two each, slow actions share half of the connections between them.
+        spare = self._node.db.size // 2 - self._transactions.total()
+        at_once = max(min(SET_WISE_AT_ONCE, self._node.db.size // 2), self._open + spare)
         if effect.author == "lapse":
             at_once = SET_WISE_AT_ONCE
         elif self._is_quick and not self._stalled:
@@ -63,7 +71,7 @@ class Transactional(Executor):
         return self._row_pace if job.effect.author == "lapse" else self._action_pace
 
     async def run(self, job: TransactionalJob, chunk: Chunk) -> None:
-        self._open += 1
+        self._transactions[self] += 1
         # A long run must not keep its batch unanswered: the sweep would wait for it.
         loop = asyncio.get_running_loop()
         long_run = loop.call_later(LONG_RUN, chunk.release)
@@ -78,7 +86,7 @@ class Transactional(Executor):
             long_run.cancel()
             stall.cancel()
             self._stalled.discard(id(chunk))
-            self._open -= 1
+            self._transactions[self] -= 1
 
     def _note_stall(self, chunk: Chunk) -> None:
         self._stalled.add(id(chunk))

@@ -53,7 +53,7 @@ _RETRY = f"""{_TAKE}, unmarked AS (
 ), requeued AS (
     INSERT INTO lapse.timer (run_at, due_at, firing_id, attempt, failures, action, key, origin,
                              source, payload)
-    SELECT now(), due_at, firing_id, attempts + 1, 0, action, key, origin, source, payload
+    SELECT now(), due_at, firing_id, 1, 0, action, key, origin, source, payload
     FROM taken WHERE marked_deadline IS NULL
 )
 SELECT count(*) FROM taken"""
