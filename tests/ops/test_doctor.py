@@ -4,7 +4,7 @@ import re
 import time
 from types import SimpleNamespace
 
-from lapse.dev import free_port
+from lapse.dev import PostgresServer, free_port
 from lapse.operations.doctor import database, examine
 from lapse_runtime import kafka
 from lapse_runtime.catalog import register_handlers
@@ -92,17 +92,20 @@ async def test_a_clock_that_is_off_is_reported(fleet, monkeypatch):
     assert re.search(r"\d{3} s ahead of", skew.text)
 
 
-async def test_an_old_snapshot_is_traced_to_its_process(fleet):
-    async with fleet.sql.acquire() as holder:
-        await holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
-        await fleet.sql.execute(f"""
-            DO $$ BEGIN
-                FOR each IN 1..{database.OLDEST_SNAPSHOT} LOOP
-                    PERFORM pg_current_xact_id();
-                    COMMIT;
-                END LOOP;
-            END $$""")
-        [old] = await found(fleet, "snapshots")
-        assert f"pg_terminate_backend({holder.get_server_pid()})" in old.cure
-        await holder.execute("ROLLBACK")
-    assert await found(fleet, "snapshots") == []
+async def test_an_old_snapshot_is_traced_to_the_reader_or_writer_that_holds_it(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(database, "OLDEST_SNAPSHOT", 100)
+    with PostgresServer(tmp_path, {"shared_buffers": "32MB"}) as server:
+        async with Fleet(tmp_path, server.url) as fleet, fleet.sql.acquire() as holder:
+            for hold in (
+                "ISOLATION LEVEL REPEATABLE READ; SELECT",
+                "; SELECT pg_current_xact_id()",
+            ):
+                await holder.execute(f"BEGIN {hold}")
+                for _ in range(100):
+                    await fleet.sql.execute("SELECT pg_current_xact_id()")
+                [old] = await found(fleet, "snapshots")
+                assert f"pg_terminate_backend({holder.get_server_pid()})" in old.cure
+                await holder.execute("ROLLBACK")
+                assert await found(fleet, "snapshots") == []

@@ -6,7 +6,7 @@ import secrets
 
 import pytest
 
-from lapse.dev import PostgresServer, free_port
+from lapse.dev import KafkaServer, PostgresServer, free_port
 from lapse_runtime import kafka
 from lapse_runtime.database import Database
 from lapse_runtime.migrate import migrate
@@ -51,6 +51,25 @@ async def test_a_process_waits_for_postgresql_and_for_migrate_and_logs_no_secret
         assert {"event", "level", "timestamp", "instance"} <= json.loads(line).keys()
     assert (server.data / "password").read_text() not in process.log()
     assert token not in process.log()
+
+
+@pytest.mark.slow
+async def test_a_fleet_started_before_its_servers_comes_up_by_itself(tmp_path, kafka_brokers):
+    broker = KafkaServer(tmp_path / "kafka")
+    with PostgresServer(tmp_path / "postgres") as server:
+        server.stop()
+        async with Fleet(tmp_path, server.url, brokers=broker.brokers) as fleet:
+            migration, *roles = map(fleet.spawn, ("migrate", "producer", "worker"))
+            await until(lambda: migration.events("waiting for PostgreSQL"))
+            await asyncio.to_thread(server.start)
+            await until(lambda: migration.events("waiting for Kafka"))
+            with broker:
+                await until(migration.popen.poll, 0)
+                for process in roles:
+                    await until(process.is_ready)
+                await fleet.sql.execute(TABLES)
+                await fleet.apply(DEFINITIONS)
+                await expect_everything_once(fleet, rows=10)
 
 
 async def test_a_missing_kafka_or_a_wrong_password_shows_in_readiness(fleet):

@@ -10,7 +10,7 @@ from lapse_schemas import migrations
 
 LARGEST_SKEW = 1.0
 # Counted in transactions: other roles' start times are hidden, and dead rows come from writes.
-OLDEST_SNAPSHOT = 100_000
+OLDEST_SNAPSHOT = 1_000_000
 
 _SERVER = """
 SELECT current_setting('server_version') AS version, current_user AS role,
@@ -23,10 +23,12 @@ SELECT current_setting('server_version') AS version, current_user AS role,
              (SELECT rolconnlimit - (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
               FROM pg_roles WHERE rolname = session_user AND rolconnlimit >= 0)) + 1 AS room
 """
+# Every snapshot is as old as the oldest writer in any database, so at a tie the writer is named.
 _OLDEST_SNAPSHOT = """
-SELECT greatest(age(backend_xmin), age(backend_xid)) AS age, 'process ' || pid,
+SELECT greatest(age(backend_xmin), age(backend_xid) + 1) AS age, 'process ' || pid,
        format('SELECT pg_terminate_backend(%s);', pid)
-FROM pg_stat_activity WHERE datname = current_database() OR datname IS NULL
+FROM pg_stat_activity
+WHERE datname = current_database() OR datname IS NULL OR backend_xid IS NOT NULL
 UNION ALL
 SELECT age(xmin), 'the replication slot ' || slot_name,
        format('SELECT pg_drop_replication_slot(%L);', slot_name)
