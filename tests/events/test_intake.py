@@ -215,7 +215,8 @@ async def test_a_subscription_starts_at_its_apply_and_orders_events_across_topic
     [letter] = await service.dead_letters(1)
     assert (letter["definition"], letter["reason"]) == ("subscription.orders", "invalid")
     assert service.name("payments") not in service.topics()
-    await until(lambda: process.metric("lapse_consumer_lag_records", topic=letter["topic"]), 0)
+    lag = f'lapse_consumer_lag_records{{topic="{service.name("orders")}"}} 0.0'
+    assert lag in (await process.get("/metrics")).text
 
     await fleet.apply(ACTIONS, prune=True)
     assert await fleet.sql.fetchval(f"SELECT array_agg(definition) FROM {schema}.feed") == [

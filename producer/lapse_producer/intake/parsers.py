@@ -50,7 +50,7 @@ class CommandParser(Parser):
 
     def _parse(self, record: Record, stream: int) -> Instruction:
         command, identity = _open_command(record)
-        action, op, key = command.action, command.op.lower(), _key(command.key)
+        action, op, key = command.action, command.op.strip().lower(), _key(command.key)
         if action not in self._allowed:
             cure = did_you_mean(action, self._allowed)
             raise Refused("forbidden", f"[commands] does not allow {action!r:.120}.{cure}")
