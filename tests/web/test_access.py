@@ -1,3 +1,4 @@
+import html
 import re
 
 from pydantic import SecretStr
@@ -100,5 +101,7 @@ async def test_pages_keep_text_as_text_and_secrets_to_themselves(api, shop):
     assert "&lt;i onclick=&#39;x&#39;&gt;&#34;한" in (await api.get("/failures")).text
     for path in ["changes", "status", "overview", "actions", "expiries"]:
         assert "hush" not in (await api.get(f"/api/{path}")).text
+    following = re.search(r'href="(\S+)">Next page', (await api.get("/changes?limit=1")).text)[1]
+    assert "First page" in (await api.get(html.unescape(following))).text
     missing = await api.get("/schedules/promotoin")
     assert (missing.status_code, "Did you mean" in missing.text) == (404, True)

@@ -123,6 +123,7 @@ async def test_each_plain_choice_is_stored_as_cron_and_read_back(shop, page):
     ]:
         await page.goto(f"{url}/new-schedule")
         await page.get_by_label("Name").fill(f"행사-{mode}")
+        await page.locator("[name=action]").select_option("report")
         await page.locator("#mode").select_option(mode)
         for selector, value in fill.items():
             await page.locator(selector).fill(value)

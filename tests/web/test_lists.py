@@ -97,6 +97,29 @@ async def test_the_overview_says_what_is_wrong_and_what_is_coming(api, shop):
     assert max(each["worst_lateness_seconds"] or 0 for each in buckets) == 2
 
 
+async def test_the_overview_shows_what_is_being_retried_and_what_is_running(api, shop):
+    shop.use_app("""
+        import asyncio, lapse
+        app = lapse.App()
+
+        @app.action("export")
+        async def export(firing):
+            await asyncio.Event().wait()
+        """)
+    await shop.apply('[action.divide]\nsql = "SELECT 1 / (length(:key) - 1)"\nbackoff = "1h"')
+    await shop.start("standalone")
+    await shop.until("SELECT count(*) FROM lapse.handler", 1)
+    for action in ["divide", "export"]:
+        await shop.sql.execute("SELECT lapse.set_timer('k', $1, now())", action)
+    await shop.until("SELECT count(*) FROM lapse.run, lapse.lease WHERE outcome = 'failed'", 1)
+    overview = await answer(api.get("/api/overview"))
+    [failing] = [each for each in overview["concerns"] if each["state"] == "retrying"]
+    assert (failing["name"], failing["cause"]) == ("divide", "division by zero")
+    assert [(each["action"], each["count"]) for each in overview["running"]] == [("export", 1)]
+    page = (await api.get("/")).text
+    assert "division by zero" in page and '<td class="name">export</td>' in page
+
+
 async def test_a_schedule_that_is_running_is_not_stalled(api, shop):
     async def states():
         return {each["state"] for each in (await answer(api.get("/api/overview")))["concerns"]}

@@ -56,7 +56,9 @@ async def activity(db: Database) -> Activity:
     width = timedelta(seconds=seconds)
     end = now - (now - EPOCH) % width
     starts = [end - width * age for age in range(BUCKETS, 0, -1)]
-    if count == MOST_RUNS:
+    if count == MOST_RUNS:  # the oldest bucket would be incomplete
         starts = [start for start in starts if start > oldest] or starts[-1:]
+    elif oldest:
+        starts = [start for start in starts if start + width > min(oldest, starts[BUCKETS // 2])]
     found = {row["at"]: Bucket(**row) for row in await browse(db, _BUCKETS, width, starts[0], end)}
     return Activity(bucket_seconds=seconds, buckets=[found.get(at, Bucket(at=at)) for at in starts])

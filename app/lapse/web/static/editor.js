@@ -116,15 +116,16 @@ async function save() {
   if (!name) throw refusal("name", "is required.");
   requireChoices();
   const url = `/api/schedules/${encodeURIComponent(name)}`;
+  let saved;
   if (storedName) {
     // Only what was changed, so that the file's own spelling of the rest stands.
     const changed = only(fields, (field, value) => JSON.stringify(value) !== JSON.stringify(opened[field]));
     if ("cron" in changed || "dialect" in changed) Object.assign(changed, { cron: fields.cron, dialect: fields.dialect });
-    await call("PATCH", url, { body: asJson(changed), revision: form.dataset.revision });
+    saved = await call("PATCH", url, { body: asJson(changed), revision: form.dataset.revision });
   } else {
-    await call("PUT", url, { body: asJson(only(fields, (_, value) => value !== null)), headers: { "if-none-match": "*" } });
+    saved = await call("PUT", url, { body: asJson(only(fields, (_, value) => value !== null)), headers: { "if-none-match": "*" } });
   }
-  goTo(`/schedules/${encodeURIComponent(name)}`, "Saved. It is in effect now.");
+  goTo(`/schedules/${encodeURIComponent(name)}`, saved.enabled ? "Saved. It is in effect now." : "Saved. It is still paused.");
 }
 
 function showMode() {

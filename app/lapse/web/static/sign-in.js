@@ -4,6 +4,7 @@ const form = document.querySelector("#sign-in");
 
 async function signIn(token) {
   try {
+    if (/[^ -~]/.test(token.trim())) throw new Error("A token has only Latin letters, digits and signs.");
     await call("POST", "/sign-in", { headers: { authorization: `Bearer ${token.trim()}` } });
   } catch (problem) {
     form.querySelector(".mistake").textContent = problem.message;
