@@ -118,7 +118,7 @@ def as_environment(fields):
 
 
 @pytest.fixture(scope="module")
-def broker(tmp_path_factory):
+def broker(tmp_path_factory, kafka_brokers):  # the shared one only says whether Kafka can be had
     server = SecureKafka(tmp_path_factory.mktemp("kafka"))
     try:
         server.start()
