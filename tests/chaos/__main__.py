@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import shutil
 import signal
 import sys
@@ -99,6 +100,7 @@ async def play_all(directory, arguments):
 
 def main():
     arguments = parse_arguments()
+    logging.disable()  # our own Kafka clients would report every retry of every outage
     directory = Path(tempfile.mkdtemp(prefix="lapse-chaos-"))
     is_clean = False
     try:

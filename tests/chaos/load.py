@@ -17,10 +17,11 @@ KINDS = [
     *("by_sql", "transactional", "leased", "by_webhook", "by_publish"),  # timers
 ]
 TICK = 0.1
+MOST_OTHERS = 640  # a second, of what is not a coupon: a soak shares two cores with its servers
 
 
 class Load:
-    """`rate` is in deadlines a second. Five in six are coupons."""
+    """`rate` is in deadlines a second. At least five in six are coupons."""
 
     def __init__(self, sql, settings, seed, rate):
         self.added = 0
@@ -28,7 +29,7 @@ class Load:
         self._sql = sql
         self._settings = settings
         self._seed = seed
-        self._of_each = max(1, round(rate * TICK / 6 / len(KINDS)))
+        self._of_each = max(1, round(min(rate / 6, MOST_OTHERS) * TICK / len(KINDS)))
         self._coupons = round(rate * TICK) - self._of_each * len(KINDS)
         self._stopping = False
 
