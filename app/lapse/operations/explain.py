@@ -54,7 +54,7 @@ _WAITING = """
 (SELECT run_at, attempt FROM lapse.timer WHERE keyed AND $1 = 'timer' AND action = $4 AND key = $3)
 UNION ALL
 (SELECT run_at, attempt FROM lapse.timer
- WHERE NOT keyed AND action = $4 AND origin = $1 AND source = $2 AND key = $3
+ WHERE NOT keyed AND action = $4 AND id > 0 AND origin = $1 AND source = $2 AND key = $3
    AND (origin <> 'schedule' OR attempt > 1)
  ORDER BY run_at LIMIT 5)
 """

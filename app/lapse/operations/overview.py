@@ -85,7 +85,7 @@ WHERE ended_at > now() - interval '6 minutes' AND (
     origin = 'expiry'
     AND EXISTS (SELECT FROM lapse.mark WHERE state = 'retrying' AND expiry = source)
     OR EXISTS (
-        SELECT FROM (SELECT attempt, source FROM lapse.timer WHERE action = failed.action
+        SELECT FROM (SELECT attempt, source FROM lapse.timer WHERE action = failed.action AND id > 0
                      ORDER BY run_at LIMIT 20000) soonest
         WHERE soonest.attempt > 1 AND coalesce(soonest.source, failed.action) = failed.source))
 ORDER BY source, id DESC

@@ -50,7 +50,9 @@ SELECT {_COLUMNS} FROM lapse.action known, LATERAL (
 WHERE ($1::text IS NULL OR known.name = $1) AND {_HAS_TIMERS}
 ORDER BY {{order}} LIMIT $2
 """
-_SOONEST = _OF_EACH_ACTION.format(condition="(run_at, id) > ($3, $4)", order="run_at, id")
+_SOONEST = _OF_EACH_ACTION.format(
+    condition="id > 0 AND (run_at, id) > ($3, $4)", order="run_at, id"
+)
 _BY_KEY = _OF_EACH_ACTION.format(
     condition="key >= greatest($3, $5) AND key <= $4 AND (key > $5 OR action > $6)",
     order="key, action",

@@ -15,7 +15,9 @@ CREATE TABLE lapse.timer (
     source text COLLATE "C",  -- the schedule's or expiry's name
     payload jsonb NOT NULL DEFAULT '{}'
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
-CREATE INDEX timer_due ON lapse.timer (action, run_at, id);
+-- The predicate always holds, and keeps the index for queries that repeat it. Just after a vacuum
+-- has found the table empty, the planner would walk this index to look up an id or a key.
+CREATE INDEX timer_due ON lapse.timer (action, run_at, id) WHERE id > 0;
 CREATE UNIQUE INDEX timer_key ON lapse.timer (action, key) WHERE keyed;
 CREATE INDEX timer_slot ON lapse.timer (source, run_at) WHERE origin = 'schedule';
 
