@@ -8,7 +8,7 @@ from prometheus_client import Counter
 
 from lapse_producer.intake import timers
 from lapse_producer.intake.memory import Instruction
-from lapse_runtime.database import Session, local_settings
+from lapse_runtime.database import Session, local_settings, local_settings
 from lapse_runtime.node import Node
 
 AT_ONCE = 4_000
@@ -58,7 +58,8 @@ async def keep_in_line(
     """Postpone those that would overtake a postponed one, and return the rest."""
     if not await session.fetchval(_ANY):
         return instructions
-    await session.execute(timers.FRESH_PLANS)
+    # A plan kept from when the table was small may read all of an action's rows.
+    await session.execute(local_settings(plan_cache_mode="force_custom_plan"))
     keys = [each.key for each in instructions]
     actions = list({each.action for each in instructions})
     waiting = set(map(tuple, await session.fetch(_AMONG, actions, keys)))

@@ -16,8 +16,6 @@ from lapse_runtime.node import Node
 from lapse_schemas.units import to_micros
 
 SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'5s'")
-# A plan kept from when a table was small may find keys by reading all of an action's rows.
-FRESH_PLANS = local_settings(plan_cache_mode="force_custom_plan")
 _PAGES_AT_ONCE = 500
 
 # In two parts, since an interval is multiplied as a float.
@@ -30,7 +28,9 @@ SELECT min(lapse.timer_fault(key, {_INSTANT}, payload))
 FROM unnest($1::text[], $2::bigint[], $3::jsonb[]) AS given (key, at, payload)
 """
 _LOCK_TIMERS = """
-SELECT key, due_at FROM lapse.timer WHERE keyed AND action = $1 AND key = ANY ($2) FOR UPDATE
+SELECT key, due_at FROM unnest($2::text[]) given, LATERAL (
+    SELECT key, due_at FROM lapse.timer WHERE keyed AND action = $1 AND key = given FOR UPDATE
+) locked
 """
 _RECALL = """
 SELECT key, memory FROM lapse.event_memory WHERE action = $1 AND key = ANY ($2) FOR UPDATE
@@ -77,7 +77,6 @@ async def _carry_out(
     keys = [instruction.key for instruction in instructions]
     known = {key: _decode(memory) for key, memory in await session.fetch(_RECALL, action, keys)}
     if known or any(instruction.at is None for instruction in instructions):
-        await session.execute(FRESH_PLANS)
         await _notice_firings(session, action, known, now)
     new: dict[str, Memory] = {}
     last: dict[str, Instruction] = {}

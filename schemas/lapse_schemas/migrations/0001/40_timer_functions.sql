@@ -76,8 +76,11 @@ BEGIN
     PERFORM lapse.check_action(action);
     -- Twice: a worker that we waited for may have yielded to us and put its timer back.
     FOR pass IN 1..2 LOOP
-        DELETE FROM lapse.timer
-        WHERE keyed AND timer.action = cancel_timers.action AND timer.key = ANY (keys);
+        -- A lookup for each key: with key = ANY, a plan made for an empty table reads all rows.
+        DELETE FROM lapse.timer WHERE id = ANY (ARRAY(
+            SELECT (SELECT id FROM lapse.timer
+                    WHERE keyed AND timer.action = cancel_timers.action AND timer.key = given)
+            FROM unnest(keys) given));
         GET DIAGNOSTICS deleted = ROW_COUNT;
         cancelled := cancelled + deleted;
         EXIT WHEN cancelled = cardinality(keys);
