@@ -155,7 +155,10 @@ async def _of_firings(
         for run_at, attempt in waiting
     )
     findings += (
-        ("parked", f"It is parked, with the error {error!r}. To try it again, run `lapse retry {failure}`.")
+        (
+            "parked",
+            f"It is parked, with the error {error!r}. To try it again, run `lapse retry {failure}`.",
+        )
         for failure, error in parked
     )
     return findings

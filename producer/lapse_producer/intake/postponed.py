@@ -8,7 +8,7 @@ from prometheus_client import Counter
 
 from lapse_producer.intake import timers
 from lapse_producer.intake.memory import Instruction
-from lapse_runtime.database import Session, local_settings, local_settings
+from lapse_runtime.database import Session, local_settings
 from lapse_runtime.node import Node
 
 AT_ONCE = 4_000
