@@ -157,7 +157,7 @@ async def _of_firings(
     findings += (
         (
             "parked",
-            f"It is parked, with the error {error!r}. To try it again, run `lapse retry {failure}`.",
+            f"It is parked with {error!r}. To try it again, run `lapse retry {failure}`.",
         )
         for failure, error in parked
     )
