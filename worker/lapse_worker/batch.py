@@ -87,7 +87,9 @@ class Batch:
             opening += _USERS_PLANS
         if author == "python" or self._job.hooks.any_before:
             # Users' code may wait on other things. If the worker freezes, a producer ends this.
-            opening += local_settings(idle_in_transaction_session_timeout=0)
+            # If this one connection goes silent, only the server can.
+            longest = min(1000 * (int(self._timeout.total_seconds()) + 30), 2**31 - 1)
+            opening += local_settings(idle_in_transaction_session_timeout=longest)
         return opening + (_FORBID_COMMIT if author == "python" else "") + _BEGIN
 
     async def _run_together(self, claims: list[Claim]) -> bool:

@@ -66,7 +66,7 @@ class Direct:
         self._penalty //= 2
         if size:
             source = str(job.id)
-            pace.observe(size, took)
+            pace.observe(size, took, sent - opened)
             metrics.OUTCOMES.labels(source, "done").inc(size)
             metrics.LATENESS.observe(source, started, dues[-size:])
             metrics.CLAIM_SECONDS.labels(source).observe(time.monotonic() - opened)

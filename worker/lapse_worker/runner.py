@@ -60,8 +60,9 @@ class Runner:
                     self._hold.take(now, 1_000_000).release()
             elif not (room := self._room(job)):
                 await self._changed.wait(0.1)  # another source may free a connection
+            elif not (chunk := self._hold.take(now, room)).keys:
+                chunk.release()
             else:
-                chunk = self._hold.take(now, room)
                 task = asyncio.create_task(self._run_chunk(job, chunk))
                 self.chunks.add(task)
                 task.add_done_callback(self.chunks.discard)

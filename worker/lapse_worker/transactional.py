@@ -131,7 +131,7 @@ class Transactional(Executor):
                     await batch.run(claimed)
                 finally:
                     took = time.monotonic() - started
-                    self._pace(job).observe(batch.tried, took)
+                    self._pace(job).observe(batch.tried, took, claiming - opened)
                     self._is_quick = took < QUICK_FIRING * (batch.tried + 2)
             unstarted = batch.contended + batch.slow + batch.unreached
             await job.source.settle(session, claimed, batch.attempts, unstarted)

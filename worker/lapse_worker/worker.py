@@ -90,8 +90,17 @@ class Worker:
             return self._held[batch.id].append(finished)
         self._held[batch.id] = [finished]
         self._count(batch, +1)
-        held = Held(batch.lane, partial(_keys, batch), batch.due_at, partial(self._finish, batch))
+        dues = sorted(batch.due_at)  # out of order, they would make the hold spin
+        held = Held(batch.lane, partial(self._keys, batch), dues, partial(self._finish, batch))
         return self._runner(SourceId(batch.kind, batch.name)).hold(held)
+
+    def _keys(self, batch: Hints) -> list[Key]:
+        source = self._node.catalog.sources.get(SourceId(batch.kind, batch.name))
+        try:
+            return hints.decode_keys(batch, source.key_type) if source else []
+        except (msgspec.DecodeError, UnicodeError):
+            metrics.REJECTED.labels("unreadable").inc()
+            return []
 
     def _objection(self, batch: Hints) -> str | None:
         node, now = self._node, self._node.clock.micros()
@@ -158,11 +167,3 @@ class Worker:
             for task in late:
                 task.cancel()
             await asyncio.wait(late, timeout=1.5)
-
-
-def _keys(batch: Hints) -> list[Key]:
-    try:
-        return hints.decode_keys(batch.keys)
-    except (msgspec.DecodeError, UnicodeError):
-        metrics.REJECTED.labels("unreadable").inc()
-        return []

@@ -176,6 +176,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._must_rewind = True
                 if isinstance(error, StaleCatalog):
                     await self._node.reload_catalog()
+                elif faults.is_outage(error):  # the heartbeat reports it; no definition is to blame
+                    await asyncio.sleep(CHECK_INTERVAL)
                 elif not (isinstance(error, Overtaken) or faults.is_contention(error)):
                     troubles.report(self._definition, "writing", faults.error_text(error))
                     await asyncio.sleep(CHECK_INTERVAL)
