@@ -1,12 +1,18 @@
 """Connections to PostgreSQL. Nothing waits for ever, and no setting outlives its transaction."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import asyncpg
 
+from lapse_runtime.admission import Admission
 from lapse_runtime.pooler import keeps_prepared_statements
 from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.namespace import in_namespace
@@ -80,6 +86,13 @@ class Database:
         self.namespace = settings.namespace
         self.size = size or settings.database_connections - 1  # one is the heartbeat's
         self._name = name
+        self._connections: WeakSet[asyncpg.Connection[asyncpg.Record]] = WeakSet()
+        self._round_trips = deque([0.0], maxlen=15)
+
+    @property
+    def round_trip(self) -> float:
+        """Seconds that the server has lately taken to answer: long if it is far away, or busy."""
+        return fmean(sorted(self._round_trips)[:-2] or [0.0])  # not for one or two hiccups
 
     async def __aenter__(self) -> "Database":
         self._pool = await asyncpg.create_pool(
@@ -89,6 +102,9 @@ class Database:
             max_inactive_connection_lifetime=60,
             connect=self._connect,
             reset=_keep_as_is,
+        )
+        self._admission = Admission(
+            self._pool.get_size, self.size, lambda: min(max(0.01, 50 * self.round_trip), 0.3)
         )
         return self
 
@@ -101,17 +117,36 @@ class Database:
     async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[asyncpg.Record]":
         connection = await connect(self.settings, self._name, cached_statements=2_000)
         try:
-            if await keeps_prepared_statements(connection):
-                return connection
+            if not await keeps_prepared_statements(connection):
+                await connection.close()
+                connection = await connect(self.settings, self._name, cached_statements=0)
         except BaseException:
             connection.terminate()
             raise
-        await connection.close()
-        return await connect(self.settings, self._name, cached_statements=0)
+        self._connections.add(connection)
+        return connection
+
+    async def start_afresh(self, now: datetime) -> int:
+        """Close both ends of every connection, and return how many transactions that ended.
+
+        When a link goes silent, as in a failover, neither end hears of it. Each pooled connection
+        would cost a time-out, and the server would keep our locks until TCP gives up.
+        """
+        for connection in list(self._connections):
+            connection.terminate()
+        ended: int = await self.fetchval(
+            """
+            SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+            WHERE application_name = $1 AND usename = current_user AND xact_start < $2
+              AND pid <> pg_backend_pid()""",
+            self._name,
+            now,
+        )
+        return ended
 
     @asynccontextmanager
     async def session(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
             try:
                 yield Session(connection, self.namespace)
             except asyncio.CancelledError:
@@ -120,10 +155,12 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
             transaction = connection.transaction(isolation="read_committed")
             try:
+                asked = time.monotonic()
                 await transaction.start()
+                self._round_trips.append(time.monotonic() - asked)
                 yield Session(connection, self.namespace)
                 await transaction.commit()
             except BaseException:

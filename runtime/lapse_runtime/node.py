@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 from lapse_runtime import faults, metrics
 from lapse_runtime.catalog import Catalog
 from lapse_runtime.clock import Clock
+from lapse_runtime.database import Database
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.loops import ignore_abandoned_requests, repeat, running
 from lapse_runtime.migrate import SchemaTooNew, require_schema
 from lapse_runtime.presence import VERSION, Peer, Presence
-from lapse_runtime.silence import RenewableDatabase
 from lapse_runtime.troubles import Troubles
 from lapse_schemas import migrations
 from lapse_schemas.errors import Unavailable
@@ -29,7 +29,7 @@ class Node:
         host = socket.gethostname().split(".")[0].encode("ascii", "ignore").decode()[-32:]
         self.name = f"{role}-{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self.settings = settings
-        self.db = RenewableDatabase(settings, self.name)
+        self.db = Database(settings, self.name)
         self.clock = Clock()
         self.catalog = Catalog(settings.namespace)
         self.presence = Presence(settings, self.name, role, self.clock)
@@ -120,7 +120,8 @@ class Node:
 
     async def _get_over_silence(self) -> None:
         if self._silences != (silences := self.presence.silences):
-            await self.db.start_afresh(self.clock.now())
+            ended = await self.db.start_afresh(self.clock.now())
+            log.warning("reconnected after a silence from PostgreSQL", transactions_ended=ended)
             self._silences = silences
 
     async def _watch_schema(self) -> None:

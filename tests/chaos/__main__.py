@@ -76,23 +76,25 @@ async def play(scenario, servers, directory, arguments, **options):
 async def play_all(directory, arguments):
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     names = [name for name in SCENARIOS if {name, "table"} & set(arguments.names)]
-    passed, alongside, others_done = [], [], asyncio.Event()
+    last = [SCENARIOS["no-worker"]] if "no-worker" in names else []
+    if "soak" in arguments.names:
+        last.append(soak(arguments.faults, arguments.deadlines))
     with ExitStack() as stack:
         servers = stack.enter_context(private_servers(directory / "servers"))
-        if "no-worker" in names:  # it mostly waits, on servers that no other scenario crashes
-            names.remove("no-worker")
-            spare = stack.enter_context(private_servers(directory / "spare-servers"))
-            waiting = SCENARIOS["no-worker"], spare, directory, arguments
-            alongside.append(asyncio.create_task(play(*waiting, others_done=others_done)))
-            await asyncio.sleep(10)
         print_row(f"seed {arguments.seed}", *COLUMNS)
-        for name in names:
-            passed.append(await play(SCENARIOS[name], servers, directory, arguments))
-        others_done.set()
-        passed += await asyncio.gather(*alongside)
-        if "soak" in arguments.names:
-            scenario = soak(arguments.faults, arguments.deadlines)
-            passed.append(await play(scenario, servers, directory, arguments))
+        passed = [
+            await play(SCENARIOS[name], servers, directory, arguments)
+            for name in names
+            if name != "no-worker"
+        ]
+        # These two are long and have no limit on lateness, so they run side by side.
+        spare = [stack.enter_context(private_servers(directory / "spare")) for _ in last[1:]]
+        passed += await asyncio.gather(
+            *(
+                play(scenario, its_servers, directory, arguments)
+                for scenario, its_servers in zip(last, [servers, *spare], strict=False)
+            )
+        )
         for server in servers:
             server.kill()
     return all(passed)

@@ -19,6 +19,7 @@ from tests.chaos.stage import HERE, Stage
 from tests.support.waiting import until
 
 SCENARIOS = {}
+EVENTS = ("commands", "orders")
 
 
 @dataclass
@@ -29,9 +30,12 @@ class Scenario:
     exempt: tuple[str, ...] = ()  # kinds of deadline that the fault is meant to delay
     must_find: tuple[str, ...] = ()  # breaches, where Lapse is sabotaged
     stage: dict = field(default_factory=dict)
+    prepare: Callable | None = None  # what must already be so when the load starts
 
     async def run(self, servers, directory, seed, **options):
         async with Stage(servers, directory / self.name, seed, **self.stage).set_up() as stage:
+            if self.prepare:
+                await self.prepare(stage)
             await stage.start_schedules()
             await asyncio.sleep(1.5)  # in which every process hears of the definitions
             async with stage.load.running():
@@ -42,6 +46,10 @@ class Scenario:
         if seconds := result.verdict.worst_lateness.get("interrupted"):
             # What was under a lease when its worker died has to wait for the lease to end.
             result.timings["the latest interrupted firing"] = seconds, self.limit and 10
+        if set(EVENTS) <= set(self.exempt):
+            # A dead producer's partitions are not read until Kafka gives its place up.
+            seconds = max(result.verdict.worst_lateness[kind] for kind in EVENTS)
+            result.timings["the latest timer from an event"] = seconds, 10
         return result
 
     def failures(self, result):
@@ -67,10 +75,10 @@ class Scenario:
         ]
 
 
-def scenario(limit, exempt=(), must_find=(), **stage):
+def scenario(limit, exempt=(), must_find=(), prepare=None, **stage):
     def register(act):
         name = act.__name__.replace("_", "-")
-        SCENARIOS[name] = Scenario(name, act, limit, exempt, must_find, stage)
+        SCENARIOS[name] = Scenario(name, act, limit, exempt, must_find, stage, prepare)
         return act
 
     return register
@@ -99,7 +107,7 @@ async def worker_killed(stage):
         await faults.kill_at(stage, stage.each("worker")[0], place)
 
 
-@scenario(limit=3)
+@scenario(limit=3, exempt=EVENTS)
 async def producer_killed(stage):
     for producer in stage.each("producer"):
         await faults.kill(stage, producer)
@@ -134,8 +142,7 @@ async def scaling(stage):
         await asyncio.sleep(1)
 
 
-@scenario(limit=1)
-async def clocks_skewed(stage):
+async def skew_clocks(stage):
     libraries = sorted(Path("/usr/lib").glob("**/faketime/libfaketime.so.1"))
     assert libraries, "This scenario needs libfaketime: apt-get install libfaketime"
     true_to_time = list(stage.members)
@@ -152,11 +159,15 @@ async def clocks_skewed(stage):
             stage.expect(round(skew) == minutes, f"a clock is off by {skew:.1f} minutes")
     for member in true_to_time:
         await stage.end(member)
-    await asyncio.sleep(5)
+
+
+@scenario(limit=1, prepare=skew_clocks)
+async def clocks_skewed(stage):
+    await asyncio.sleep(10)
 
 
 @scenario(limit=None, rate=300)
-async def no_worker(stage, seconds=600, others_done=None):
+async def no_worker(stage, seconds=600):
     await asyncio.gather(*map(stage.end, stage.each("worker")))
     await asyncio.sleep(0.8 * seconds)
     records, megabytes = await _footprint(stage)
@@ -165,8 +176,6 @@ async def no_worker(stage, seconds=600, others_done=None):
     stage.notes.append(f"{records_now:,} records in the topic; producers of {megabytes_now} MB")
     stage.expect(records_now == records, f"the topic grew by {records_now - records} at the end")
     stage.expect(megabytes_now <= megabytes + 5, f"a producer grew from {megabytes} MB at the end")
-    if others_done:  # catching up would make their deadlines late
-        await others_done.wait()
     await stage.start("worker", "worker")
 
 

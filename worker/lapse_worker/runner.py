@@ -23,7 +23,9 @@ from lapse_worker.lease import LeaseKeeper
 from lapse_worker.leased import Leased
 from lapse_worker.transactional import Transactional
 
-GATHER = 0.003  # a steady trickle shares transactions, at the cost of this much lateness
+LEAST_GATHER = 0.003
+LONGEST_GATHER = 0.15
+GATHER_ROUND_TRIPS = 25  # about two transactions' worth
 BROKEN_PAUSE = 1.0
 LONGEST_BUSY_PAUSE = 0.2
 
@@ -67,7 +69,14 @@ class Runner:
                 self.chunks.add(task)
                 task.add_done_callback(self.chunks.discard)
                 following = self._hold.next_due
-                await asyncio.sleep(0 if following and following <= now else GATHER)
+                await asyncio.sleep(0 if following and following <= now else self._gather())
+
+    def _gather(self) -> float:
+        """How long a trickle of deadlines waits to share a transaction.
+
+        Without it a busy server would get ever more tiny transactions, and fall behind.
+        """
+        return min(max(LEAST_GATHER, GATHER_ROUND_TRIPS * self._node.db.round_trip), LONGEST_GATHER)
 
     def _current_job(self) -> TransactionalJob | LeasedJob | None:
         if self._revision != self._node.catalog.revision:
