@@ -111,7 +111,7 @@ async def worker_killed(stage):
 async def producer_killed(stage):
     for producer in stage.each("producer"):
         await faults.kill(stage, producer)
-        await asyncio.sleep(2)
+        await asyncio.sleep(7)  # until Kafka has given its place up; the soak overlaps deaths
 
 
 @scenario(limit=10)

@@ -1,0 +1,36 @@
+"""The README's example works as written, and the docs' links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+async def test_the_example_expires_a_coupon_and_runs_a_timer(fleet):
+    page = (ROOT / "README.md").read_text().partition("## Expire your own rows")[2]
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    await fleet.sql.execute("""
+        CREATE TABLE coupon (id int PRIMARY KEY, expires_at timestamptz, is_used boolean);
+        INSERT INTO coupon VALUES (1, now(), false), (2, now() + interval '1 day', false);
+        CREATE TABLE report (day timestamptz, unused integer)""")
+    (fleet.directory / "lapse.toml").write_text(blocks["toml"])
+    *commands, [role] = [shlex.split(line)[1:] for line in blocks["sh"].splitlines()[1:]]
+    for command in commands:
+        await fleet.cli(*command)
+    await fleet.start(role)
+
+    await fleet.until("SELECT array_agg(id) FROM coupon WHERE is_used", [1])
+    await fleet.sql.execute(blocks["sql"].replace("15 minutes", "15 ms"))
+    await fleet.until("SELECT unused FROM report ORDER BY day DESC", 1)
+
+
+def test_every_link_between_pages_has_its_file():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+    links = [
+        (page, target)
+        for page in pages
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", page.read_text())
+    ]
+    assert links
+    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
