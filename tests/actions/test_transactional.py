@@ -111,6 +111,14 @@ async def test_a_firing_that_goes_wrong_leaves_nothing_and_its_neighbours_run_on
         assert calls <= 1 + len(await shared.heard(key)), key
 
 
+async def test_a_failed_task_group_does_not_make_its_neighbour_look_cancelled_by_us(shared):
+    await warm_up(shared)
+    tricks = ["fail_in_task_group", "leak_cancellation"] * 3
+    await shared.set_timers(ACTION, {f"pair{n}": {"trick": t} for n, t in enumerate(tricks)})
+    await shared.settled(ACTION)
+    assert sorted(await shared.outcomes("pair%")) == ["failed"] * 6 + ["parked"] * 6
+
+
 async def test_a_handler_that_ends_the_transaction_is_parked_and_commits_nothing(shared):
     await warm_up(shared)
     tricks = {"commit": {"trick": "commit"}, "roll_back": {"trick": "roll_back"}}

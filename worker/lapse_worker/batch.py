@@ -12,7 +12,7 @@ from lapse_runtime.clock import SECOND, Clock
 from lapse_runtime.database import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_worker.alarm import Alarm
-from lapse_worker.calling import is_our_cancellation, judge, timed_out
+from lapse_worker.calling import cancellations, is_our_cancellation, judge, timed_out
 from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.job import TransactionalJob
 from lapse_worker.sources import Claimed
@@ -134,12 +134,13 @@ class Batch:
         """Run the claims under a savepoint, and keep all of their effects or none."""
         timeout = self._timeout.total_seconds()
         is_hurried = patience is not None and patience < timeout
+        earlier = cancellations()
         try:
             with self._alarm.after(min(timeout, patience or timeout)):
                 result = await self._act(claims)
             await self._session.connection.execute(self._keep)
         except BaseException as error:
-            if is_our_cancellation(error) or isinstance(error, Broken):
+            if is_our_cancellation(error, earlier) or isinstance(error, Broken):
                 raise
             await self._undo(claims)
             if self._alarm.rang:

@@ -29,14 +29,18 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return call
 
 
-def is_our_cancellation(error: BaseException) -> bool:
-    """Neither sign will do alone.
+def cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
+
+
+def is_our_cancellation(error: BaseException, earlier: int) -> bool:
+    """`earlier` is `cancellations()` from before the user's code ran.
 
     A handler may let another task's CancelledError through, and before Python 3.13 a TaskGroup
-    that fails leaves its task marked as cancelling.
+    that fails leaves its task marked as cancelling for good.
     """
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+    return isinstance(error, asyncio.CancelledError) and cancellations() > earlier
 
 
 def timed_out(timeout: timedelta) -> TimeoutError:

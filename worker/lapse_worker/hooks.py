@@ -8,7 +8,7 @@ from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.errors import LapseError
 from lapse_schemas.firing import Firing, Veto
 from lapse_worker.app import App, Event
-from lapse_worker.calling import awaitable, is_our_cancellation
+from lapse_worker.calling import awaitable, cancellations, is_our_cancellation
 
 TIMEOUT = 10
 _REMEMBERED = 20_000
@@ -66,11 +66,12 @@ class Hooks:
     async def _notify(self, event: Event, *arguments: object) -> None:
         for hook in self._hooks:
             if hook.event == event:
+                earlier = cancellations()
                 try:
                     async with asyncio.timeout(TIMEOUT):
                         await awaitable(hook.function)(*arguments)
                 except BaseException as error:
-                    if is_our_cancellation(error):
+                    if is_our_cancellation(error, earlier):
                         raise
                     if self._throttle.allows(hook):
                         log.exception("a hook failed", hook=event, action=self._action)

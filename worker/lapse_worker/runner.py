@@ -107,8 +107,8 @@ class Runner:
             self._times_busy = 0
             self._node.troubles.clear(self._source, "claim")
         finally:
+            chunk.release()
             self._changed.wake()
-        chunk.release()
 
     def _recover(self, chunk: Chunk, error: Exception) -> None:
         """The chunk has not committed, or we cannot know. Either way it is safe to repeat."""
