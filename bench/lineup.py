@@ -26,10 +26,13 @@ EXPIRING_BY_HAND = [
 
 LINEUP: dict[Work, list[Contender]] = {
     ONE_DEADLINE: [
-        Expiring(name="lapse", label="Lapse", rows=1_000_000, lead=8),
+        Expiring(name="lapse", label="Lapse", rows=1_000_000, lead=8, workers=1),
         *EXPIRING_BY_HAND,
     ],
-    OVERDUE: [Draining(name="lapse", label="Lapse", rows=1_000_000, lead=7), *EXPIRING_BY_HAND],
+    OVERDUE: [
+        Draining(name="lapse", label="Lapse", rows=1_000_000, lead=7, workers=1),
+        *EXPIRING_BY_HAND,
+    ],
     TIMERS_EMPTY: [
         Timers(name="lapse", label="Lapse", action="empty", rows=500_000, lead=11),
         graphile(rows=300_000, lead=3.8),
@@ -38,7 +41,7 @@ LINEUP: dict[Work, list[Contender]] = {
         quartz(rows=2_500),
     ],
     TIMERS_UPDATE: [
-        Timers(name="lapse", label="Lapse, handler", action="each", rows=100_000, lead=6),
+        Timers(name="lapse", label="Lapse, handler", action="each", rows=60_000, lead=6),
         Timers(name="lapse-sql", label="Lapse, sql action", action="sql", rows=200_000, lead=7),
         Timers(
             name="lapse-batch", label="Lapse, batch handler", action="batch", rows=300_000, lead=9

@@ -127,7 +127,7 @@ class Timers(Lapse):
 
     def definitions(self, run: Run) -> str:
         update = f"UPDATE coupon SET {run.work.effect} WHERE id = :key::bigint"
-        return f'action.sql.sql = "{update}"' if self.action == "sql" else ""
+        return f'action.sql.sql = "{update}"' if self.action == "sql" else "# Handlers only."
 
     async def prepare(self, run: Run) -> None:
         await super().prepare(run)
