@@ -32,7 +32,8 @@ async def repeat(
             metrics.LOOP_FAILURES.labels(name).inc()
             if throttle.allows(type(error)):
                 reported = True
-                expected = faults.is_outage(error) or isinstance(error, KafkaError | LapseError)
+                is_passing = faults.is_outage(error) or faults.is_contention(error)
+                expected = is_passing or isinstance(error, KafkaError | LapseError)
                 problem = faults.error_text(error)
                 log.warning("retrying", loop=name, error=problem, exc_info=not expected)
             await asyncio.sleep(min(0.1 * failures, LONGEST_PAUSE))

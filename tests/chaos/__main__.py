@@ -76,9 +76,6 @@ async def play(scenario, servers, directory, arguments, **options):
 async def play_all(directory, arguments):
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     names = [name for name in SCENARIOS if {name, "table"} & set(arguments.names)]
-    last = [SCENARIOS["no-worker"]] if "no-worker" in names else []
-    if "soak" in arguments.names:
-        last.append(soak(arguments.faults, arguments.deadlines))
     with ExitStack() as stack:
         servers = stack.enter_context(private_servers(directory / "servers"))
         print_row(f"seed {arguments.seed}", *COLUMNS)
@@ -87,14 +84,16 @@ async def play_all(directory, arguments):
             for name in names
             if name != "no-worker"
         ]
-        # These two are long and have no limit on lateness, so they run side by side.
-        spare = [stack.enter_context(private_servers(directory / "spare")) for _ in last[1:]]
-        passed += await asyncio.gather(
-            *(
-                play(scenario, its_servers, directory, arguments)
-                for scenario, its_servers in zip(last, [servers, *spare], strict=False)
-            )
-        )
+        alongside, soak_done = [], asyncio.Event()
+        if "no-worker" in names:  # it mostly waits, on servers that the soak does not crash
+            spare = stack.enter_context(private_servers(directory / "spare"))
+            waiting = SCENARIOS["no-worker"], spare, directory, arguments
+            alongside.append(asyncio.create_task(play(*waiting, machine_free=soak_done)))
+        if "soak" in arguments.names:
+            scenario = soak(arguments.faults, arguments.deadlines)
+            passed.append(await play(scenario, servers, directory, arguments))
+        soak_done.set()
+        passed += await asyncio.gather(*alongside)
         for server in servers:
             server.kill()
     return all(passed)

@@ -167,7 +167,7 @@ async def clocks_skewed(stage):
 
 
 @scenario(limit=None, rate=300)
-async def no_worker(stage, seconds=600):
+async def no_worker(stage, machine_free, seconds=600):
     await asyncio.gather(*map(stage.end, stage.each("worker")))
     await asyncio.sleep(0.8 * seconds)
     records, megabytes = await _footprint(stage)
@@ -176,6 +176,7 @@ async def no_worker(stage, seconds=600):
     stage.notes.append(f"{records_now:,} records in the topic; producers of {megabytes_now} MB")
     stage.expect(records_now == records, f"the topic grew by {records_now - records} at the end")
     stage.expect(megabytes_now <= megabytes + 5, f"a producer grew from {megabytes} MB at the end")
+    await machine_free.wait()  # each schedule catches up one firing at a time
     await stage.start("worker", "worker")
 
 
