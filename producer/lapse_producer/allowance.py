@@ -15,12 +15,16 @@ class Allowance:
 
     def available(self, unanswered: int) -> int:
         """Keys that pile up while workers are away would all fire at once on their return."""
-        now = time.monotonic()
-        self._tokens = min(self._most, self._tokens + (now - self._counted_at) * self._per_second)
-        self._counted_at = now
+        self._refill()
         if self._tokens < self._most / 4:  # or each query would fetch only a handful of rows
             return 0
         return max(0, min(int(self._tokens), math.ceil(self._per_second / 2) - unanswered))
 
     def spend(self, keys: int) -> None:
+        self._refill()  # a full bucket earned nothing while the keys were being read
         self._tokens -= keys
+
+    def _refill(self) -> None:
+        now = time.monotonic()
+        self._tokens = min(self._most, self._tokens + (now - self._counted_at) * self._per_second)
+        self._counted_at = now
