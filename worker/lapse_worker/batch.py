@@ -11,10 +11,12 @@ from lapse_runtime import faults
 from lapse_runtime.clock import SECOND, Clock
 from lapse_runtime.database import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Attempt, Claim
+from lapse_schemas.firing import GiveUp
 from lapse_worker.alarm import Alarm
 from lapse_worker.calling import cancellations, is_our_cancellation, judge, timed_out
 from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.job import TransactionalJob
+from lapse_worker.journal import Diverged, Journal
 from lapse_worker.sources import Claimed
 
 DEFAULT_TIMEOUT = timedelta(minutes=5)
@@ -61,12 +63,14 @@ class Batch:
         self.slow: list[Claim] = []
         self.unreached: list[Claim] = []
         self.tried = 0
+        self.savepoints = 0
         self._job = job
         self._session = session
         self._clock = clock
         self._alarm = Alarm()
         self._timeout = job.policy.timeout or DEFAULT_TIMEOUT
-        self._keep = _CHECK + _KEEP if may_defer else _KEEP
+        self._may_defer = may_defer
+        self._journal: Journal | None = None
 
     async def run(self, claimed: Claimed) -> None:
         claims, effect = claimed.claims, self._job.effect
@@ -75,6 +79,8 @@ class Batch:
             if not (claims := [claim for claim in claims if claim.row not in claimed.known_slow]):
                 return
         await self._session.execute(self._opening())
+        if len(claims) > SAVEPOINTS and not effect.takes_many and not self._may_defer:
+            self._journal = Journal(self._session)
         with closing(self._alarm):
             if len(claims) == 1 or not effect.takes_many or not await self._run_together(claims):
                 await self._run_singly(claims, claimed.is_alone)
@@ -126,23 +132,25 @@ class Batch:
                 else:
                     policy = self._job.policy
                     self.attempts.append(judge(claim, failed.error, policy, started, micros()))
-            if (started := micros()) > stop_at:
-                self.unreached = claims[place:]
+            if (started := micros()) > stop_at or self.savepoints >= SAVEPOINTS:
+                self.unreached += claims[place:]
                 break
 
     async def _attempt(self, claims: Sequence[Claim], patience: float | None) -> object:
-        """Run the claims under a savepoint, and keep all of their effects or none."""
+        """Run the claims, and keep all of their effects or none."""
         timeout = self._timeout.total_seconds()
         is_hurried = patience is not None and patience < timeout
         earlier = cancellations()
         try:
             with self._alarm.after(min(timeout, patience or timeout)):
                 result = await self._act(claims)
-            await self._session.connection.execute(self._keep)
+            if not (self._journal and self._journal.keep(claims[0])):
+                await self._save()
         except BaseException as error:
             if is_our_cancellation(error, earlier) or isinstance(error, Broken):
                 raise
             await self._undo(claims)
+            await self._restore_neighbours()
             if self._alarm.rang:
                 raise _Slow if is_hurried else _Failed(timed_out(self._timeout)) from None
             if isinstance(error, asyncpg.InFailedSQLTransactionError):
@@ -166,7 +174,26 @@ class Batch:
             if faults.is_definition_fault(error):
                 raise Broken(faults.error_text(error)) from error
             raise
-        return await job.effect.run(session, claims)
+        journal = self._journal
+        return await job.effect.run(journal.handlers_session if journal else session, claims)
+
+    async def _save(self) -> None:
+        """Put all that has been done beyond the reach of a later failure."""
+        await self._session.connection.execute(_CHECK + _KEEP if self._may_defer else _KEEP)
+        self.savepoints += 1
+        self._journal = None
+
+    async def _restore_neighbours(self) -> None:
+        """With no savepoint since theirs began, undoing one firing has undone them too."""
+        if not self._journal:
+            return
+        try:
+            await self._journal.replay(self._job.source)
+        except (Diverged, GiveUp, asyncpg.PostgresError):  # others have been at their rows since
+            await self._session.connection.execute(_UNDO)
+            self.unreached += [attempt.claim for attempt in self.attempts]
+            self.attempts.clear()
+        await self._save()
 
     async def _undo(self, claims: Sequence[Claim]) -> None:
         """If the connection is what failed, this raises too, and no attempt is used up."""

@@ -19,6 +19,7 @@ from lapse_schemas.firing import GiveUp
 from lapse_schemas.hints import Key
 from lapse_worker.batch import DEFAULT_TIMEOUT, Batch, Split, TransactionEnded
 from lapse_worker.direct import Direct
+from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.executor import CLAIM_SETTINGS, Busy, Executor
 from lapse_worker.hold import Chunk, Hold
 from lapse_worker.job import TransactionalJob
@@ -31,6 +32,7 @@ QUICK_AT_ONCE = 3
 QUICK_FIRING = 0.002
 STALL = 0.1
 LONG_RUN = 1.0
+JOURNAL_REST = 10.0  # after a crowd has turned out to need savepoints
 _TAKE_SLOT = """
 SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1, slot) LIMIT 1
 """
@@ -48,6 +50,7 @@ class Transactional(Executor):
         self._action_pace = Pace(target=0.05, least=1, first=1)
         self._may_defer = True
         self._recheck_deferrable_at = 0.0
+        self._journal_from = 0.0
 
     @property
     def _open(self) -> int:
@@ -64,8 +67,11 @@ class Transactional(Executor):
             at_once = min(at_once, SET_WISE_AT_ONCE if effect.takes_many else QUICK_AT_ONCE)
         if self._open >= min(at_once, job.policy.concurrency or at_once):
             return 0
-        is_list_handler = effect.author == "python" and effect.takes_many
-        return effect.most if is_list_handler else min(effect.most, self._pace(job).size)
+        if effect.author == "python" and effect.takes_many:
+            return effect.most
+        has_journal = not self._may_defer and time.monotonic() > self._journal_from
+        most = effect.most if effect.takes_many or has_journal else SAVEPOINTS
+        return min(most, self._pace(job).size)
 
     def _pace(self, job: TransactionalJob) -> Pace:
         return self._row_pace if job.effect.author == "lapse" else self._action_pace
@@ -133,6 +139,8 @@ class Transactional(Executor):
                     took = time.monotonic() - started
                     self._pace(job).observe(batch.tried, took, claiming - opened)
                     self._is_quick = took < QUICK_FIRING * (batch.tried + 2)
+                    if batch.savepoints and len(claimed.claims) > SAVEPOINTS:
+                        self._journal_from = time.monotonic() + JOURNAL_REST
             unstarted = batch.contended + batch.slow + batch.unreached
             await job.source.settle(session, claimed, batch.attempts, unstarted)
         self._hold.put_back(chunk, [claim.row for claim in batch.slow], most=1)

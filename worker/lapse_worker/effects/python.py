@@ -8,8 +8,8 @@ from lapse_worker.app import Handler, is_async
 from lapse_worker.calling import awaitable
 from lapse_worker.effects import Inside, Outside
 
-# Each firing has a savepoint, and past 64 of those every other session's reads slow down.
-SAVEPOINTS = 60
+SAVEPOINTS = 60  # past 64 in one transaction, every other session's reads slow down
+JOURNALED = 150  # firings in a transaction that does without them
 ASYNC_CONCURRENCY = 1_000
 THREAD_CONCURRENCY = 32
 
@@ -25,7 +25,7 @@ def transactional(action: str, handler: Handler) -> Inside:
 
     if handler.batch:
         return Inside(run_list, "python", handler.batch)
-    return Inside(run_one, "python", SAVEPOINTS, takes_many=False)
+    return Inside(run_one, "python", JOURNALED, takes_many=False)
 
 
 def leased(action: str, handler: Handler) -> Outside:
