@@ -18,7 +18,7 @@ from lapse_runtime import metrics
 from lapse_runtime.channel import Outlet
 from lapse_runtime.clock import SECOND
 from lapse_runtime.node import Node
-from lapse_runtime.presence import Peer
+from lapse_runtime.peer import Peer
 from lapse_schemas import hints
 from lapse_schemas.hints import Hints, Key, Lane, SourceId
 

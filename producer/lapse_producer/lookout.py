@@ -1,7 +1,7 @@
 """Runs a scanner for each source that this producer owns, and wakes those that have work.
 
-One query asks all sources whether anything is due around now, so that idle ones cost next to
-nothing.
+One query asks all sources whether anything is due around now, and another whether anything is
+coming, so that idle ones cost next to nothing.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from lapse_producer.pages import SCAN_SETTINGS
-from lapse_producer.scanner import LOOK_AHEAD, LOOK_BACK, Scanner
+from lapse_producer.scanner import AHEAD, AROUND_NOW, Scanner, Window
 from lapse_runtime import faults
 from lapse_runtime.channel import Outlet
 from lapse_runtime.loops import Signal, repeat
@@ -20,6 +20,7 @@ from lapse_schemas.units import from_micros
 
 TICK = 0.05
 BUSY_TICK = 0.02  # while a walk waits for receipts
+AHEAD_STEP = 0.5
 SOURCES_PER_PROBE = 500
 
 
@@ -38,6 +39,7 @@ class Lookout:
         self._watches: dict[SourceId, _Watch] = {}
         self._shared_out: object = None
         self._next_probe = 0.0
+        self._next_look_ahead = 0.0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
@@ -46,8 +48,12 @@ class Lookout:
     async def _run_once(self) -> float:
         self._take_share()
         await self._collect_receipts()
-        if time.monotonic() >= self._next_probe:
-            await self._probe()
+        if (started := time.monotonic()) >= self._next_probe:
+            await self._probe(AROUND_NOW)
+            self._next_probe = started + min(max(TICK, 10 * (time.monotonic() - started)), 0.15)
+        if started >= self._next_look_ahead:
+            await self._probe(AHEAD)
+            self._next_look_ahead = started + AHEAD_STEP
         for watch in self._watches.values():
             watch.scanner.ledger.resend()
             if watch.scanner.has_work:
@@ -77,7 +83,8 @@ class Lookout:
             try:
                 more = await watch.scanner.run_once()
             except Exception as error:
-                watch.failing = watch.scanner.has_fresh = True
+                watch.failing = True
+                watch.scanner.sighted.add(AROUND_NOW)
                 blocked = faults.is_contention(error)
                 if not (blocked or self._node.presence.problem() or _is_lost_connection(error)):
                     troubles.report(source, "scan", faults.error_text(error))
@@ -101,24 +108,23 @@ class Lookout:
             ):
                 awaited[batch_id].answer(batch_id)
 
-    async def _probe(self) -> None:
-        started = time.monotonic()
+    async def _probe(self, window: Window) -> None:
         scanners = [watch.scanner for watch in self._watches.values() if not watch.failing]
         for start in range(0, len(scanners), SOURCES_PER_PROBE):
             some = scanners[start : start + SOURCES_PER_PROBE]
-            for scanner, any_due in zip(some, await self._ask(some), strict=True):
-                scanner.has_fresh |= any_due
-        self._next_probe = started + min(max(TICK, 10 * (time.monotonic() - started)), 0.15)
+            for scanner, any_due in zip(some, await self._ask(some, window), strict=True):
+                if any_due:
+                    scanner.sighted.add(window)
 
-    async def _ask(self, scanners: list[Scanner]) -> list[bool]:
+    async def _ask(self, scanners: list[Scanner], window: Window) -> list[bool]:
         now = self._node.clock.micros()
         try:
             async with self._node.db.transaction(timeout=1) as session:
                 await session.execute(SCAN_SETTINGS)
                 answers: list[bool] = await session.connection.fetchval(
                     f"SELECT ARRAY[{', '.join(scanner.sql.any_due for scanner in scanners)}]",
-                    from_micros(now - LOOK_BACK),
-                    from_micros(now + LOOK_AHEAD),
+                    from_micros(now + window.after),
+                    from_micros(now + window.until),
                 )
                 return answers
         except Exception:

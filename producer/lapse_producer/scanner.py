@@ -9,6 +9,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from lapse_producer.allowance import Allowance
 from lapse_producer.ledger import Ledger
@@ -24,7 +25,6 @@ from lapse_schemas.units import per_second
 LOOK_BACK = 2 * SECOND
 NEAR = SECOND // 5
 LOOK_AHEAD = 5 * SECOND
-AHEAD_STEP = SECOND // 4
 CROWD_SPAN = SECOND // 20
 IDLE_SWEEPS_A_SECOND = 60  # for all sources together
 PAGE = 4_000
@@ -38,11 +38,22 @@ MOST_BYTES = 16 * 2**20
 MOST_CROWDS = 200
 
 
+class Window(NamedTuple):
+    """Due times, from now."""
+
+    after: int
+    until: int
+
+
+AROUND_NOW = Window(-LOOK_BACK, NEAR)
+AHEAD = Window(NEAR, LOOK_AHEAD)
+
+
 class Scanner:
     def __init__(self, node: Node, outlet: Outlet, source: SourceId, sql: DeadlineSql) -> None:
         self.sql = sql
         self.ledger = Ledger(node, outlet, source)
-        self.has_fresh = True  # the lookout says so when a row is due around now
+        self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the lookout has seen a row
         self._node = node
         self._source = source
         self._allowance = Allowance(per_second(sql.expiry.rate)) if sql.expiry.rate else None
@@ -59,27 +70,29 @@ class Scanner:
 
     @property
     def has_work(self) -> bool:
-        return self.has_fresh or self.is_walking or time.monotonic() >= self._next_sweep
+        return bool(self.sighted) or self.is_walking or time.monotonic() >= self._next_sweep
 
     async def run_once(self) -> bool:
         """Read a bounded amount, and say whether there is more to read at once."""
         self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
-        if self.has_fresh and time.monotonic() >= self._next_near:
+        if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
             await self._scan_near()
+        if AHEAD in self.sighted:
             await self._scan_ahead()
         crowd = next((crowd for crowd in self._crowds if not crowd.exhausted), None)
         more_of_crowds = bool(crowd and await self._walk(crowd, "crowd"))
         return await self._sweep_backlog() or more_of_crowds
 
     async def _scan_near(self) -> None:
-        self.has_fresh = False
+        self.sighted.remove(AROUND_NOW)
         started, now = time.monotonic(), self._node.clock.micros()
         await self._scan_fresh(now - LOOK_BACK, now + NEAR, share=1)
         self._next_near = time.monotonic() + min(3 * (time.monotonic() - started), 0.5)
 
     async def _scan_ahead(self) -> None:
+        self.sighted.remove(AHEAD)
         now = self._node.clock.micros()
-        if not self._allowance and now + LOOK_AHEAD - self._seen_ahead >= AHEAD_STEP:
+        if not self._allowance:
             await self._scan_fresh(max(self._seen_ahead, now + NEAR), now + LOOK_AHEAD, share=0.6)
             self._seen_ahead = now + LOOK_AHEAD
 

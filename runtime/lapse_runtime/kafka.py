@@ -10,6 +10,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.errors import KafkaConnectionError, TopicAlreadyExistsError, for_code
 
 from lapse_runtime import kafka_login
+from lapse_runtime.loops import within
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings
 
@@ -34,7 +35,7 @@ async def _started(
 ) -> AsyncIterator[Any]:
     try:
         try:
-            await asyncio.wait_for(client.start(), 3 * REQUEST_TIMEOUT)
+            await within(3 * REQUEST_TIMEOUT, client.start())
         except KafkaConnectionError as error:
             raise await kafka_login.why_unreachable(settings) from error
         yield client

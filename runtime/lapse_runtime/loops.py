@@ -44,6 +44,12 @@ async def repeat(
             await asyncio.sleep(rest if asked is None else asked)
 
 
+async def within(seconds: float, work: Awaitable[T]) -> T:
+    """`asyncio.wait_for`, without its way of swallowing a cancellation in Python 3.11."""
+    async with asyncio.timeout(seconds):
+        return await work
+
+
 def ignore_abandoned_requests() -> None:
     """aiokafka goes on with a request that we gave up on, and asyncio would log its failure."""
 

@@ -15,7 +15,8 @@ from lapse_runtime.database import Database
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.loops import ignore_abandoned_requests, repeat, running
 from lapse_runtime.migrate import SchemaTooNew, require_schema
-from lapse_runtime.presence import VERSION, Peer, Presence
+from lapse_runtime.peer import Peer
+from lapse_runtime.presence import VERSION, Presence
 from lapse_runtime.troubles import Troubles
 from lapse_schemas import migrations
 from lapse_schemas.errors import Unavailable

@@ -10,11 +10,10 @@ from importlib.metadata import version
 import msgspec
 
 from lapse_runtime import faults
-from lapse_runtime.catalog import Catalog
 from lapse_runtime.clock import Clock
 from lapse_runtime.database import Database, Session
 from lapse_runtime.loops import repeat, running
-from lapse_schemas.hints import SourceId
+from lapse_runtime.peer import Peer
 from lapse_schemas.settings import Settings
 
 VERSION = version("lapse")
@@ -36,29 +35,6 @@ SELECT catalog_revision, schema_version,
        clock_timestamp()
 FROM lapse.installation
 """
-
-
-class Peer(msgspec.Struct):
-    name: str
-    scans: bool = False
-    partitions: list[int] = []
-    handlers: list[str] = []
-    has_kafka: bool = False
-    role: str = ""
-
-    def reaches(self, worker: "Peer") -> bool:
-        """Whether our hints get there. A standalone process has a channel all to itself."""
-        is_private = "standalone" in (self.role, worker.role)
-        return bool(worker.partitions) and (worker.name == self.name or not is_private)
-
-    def can_serve(self, source: SourceId, catalog: Catalog) -> bool:
-        action = catalog.action_run_by(source)
-        match action and catalog.actions[action].kind:
-            case "python":
-                return action in self.handlers
-            case "publish":
-                return self.has_kafka
-        return True
 
 
 class Presence:

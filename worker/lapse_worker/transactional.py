@@ -25,12 +25,16 @@ from lapse_worker.hold import Chunk, Hold
 from lapse_worker.job import TransactionalJob
 from lapse_worker.pace import Pace
 from lapse_worker.sources.rows import RowSource
+from lapse_worker.turnstile import STALL, Turnstile
 
 # Transactions at once. These few keep the server busy; more help only while firings are slow.
 SET_WISE_AT_ONCE = 2
 QUICK_AT_ONCE = 3
+# A large batch of rows keeps one of the server's cores busy. More of them at once would gain
+# little, and take cores and connections from the application.
+LARGE = 150
+LARGE_AT_ONCE = 4  # of all expiries together
 QUICK_FIRING = 0.002
-STALL = 0.1
 LONG_RUN = 1.0
 JOURNAL_REST = 10.0  # after a crowd has turned out to need savepoints
 _TAKE_SLOT = """
@@ -40,13 +44,15 @@ SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1,
 
 class Transactional(Executor):
     _transactions: ClassVar = Counter["Transactional"]()  # open ones, in the whole process
+    _all_large: ClassVar = Turnstile(lambda: LARGE_AT_ONCE)
 
     def __init__(self, node: Node, hold: Hold, room_freed: Signal) -> None:
         super().__init__(node, hold, room_freed)
+        self._own_large = Turnstile(self._own_large_at_once)
         self._is_quick = True
         self._stalled: set[int] = set()
         self._direct = Direct(node)
-        self._row_pace = Pace(target=0.025, least=20, first=200)
+        self._row_pace = Pace(target=0.025, least=20, first=500)
         self._action_pace = Pace(target=0.05, least=1, first=1)
         self._may_defer = True
         self._recheck_deferrable_at = 0.0
@@ -73,11 +79,26 @@ class Transactional(Executor):
         most = effect.most if effect.takes_many or has_journal else SAVEPOINTS
         return min(most, self._pace(job).size)
 
+    def _own_large_at_once(self) -> int:
+        """A lone worker runs two, so that one goes on while the other commits."""
+        workers = sum(bool(peer.partitions) for peer in self._node.presence.peers)
+        return 1 if workers > 1 else SET_WISE_AT_ONCE
+
     def _pace(self, job: TransactionalJob) -> Pace:
         return self._row_pace if job.effect.author == "lapse" else self._action_pace
 
     async def run(self, job: TransactionalJob, chunk: Chunk) -> None:
         self._transactions[self] += 1
+        try:
+            if job.effect.author == "lapse" and len(chunk.keys) >= LARGE:
+                async with self._own_large.turn(), self._all_large.turn():
+                    await self._run(job, chunk)
+            else:
+                await self._run(job, chunk)
+        finally:
+            self._transactions[self] -= 1
+
+    async def _run(self, job: TransactionalJob, chunk: Chunk) -> None:
         # A long run must not keep its batch unanswered: the sweep would wait for it.
         loop = asyncio.get_running_loop()
         long_run = loop.call_later(LONG_RUN, chunk.release)
@@ -92,7 +113,6 @@ class Transactional(Executor):
             long_run.cancel()
             stall.cancel()
             self._stalled.discard(id(chunk))
-            self._transactions[self] -= 1
 
     def _note_stall(self, chunk: Chunk) -> None:
         self._stalled.add(id(chunk))

@@ -9,7 +9,7 @@ from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime import faults
 from lapse_runtime.catalog import Catalog
 from lapse_runtime.database import GOOD_GUEST, Database
-from lapse_runtime.presence import Peer
+from lapse_runtime.peer import Peer
 from lapse_runtime.store.schedules import stored_schedule
 from lapse_runtime.store.tables import DeadlineSql, timers_of
 from lapse_schemas import triggers

@@ -7,7 +7,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
@@ -16,20 +15,12 @@ from lapse_runtime import faults, kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
 from lapse_runtime.channel.offsets import Offsets
 from lapse_runtime.logs import log
-from lapse_runtime.loops import repeat, running
+from lapse_runtime.loops import repeat, running, within
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings
 
-T = TypeVar("T")
-
 CHECK_INTERVAL = 2.0
 PATIENCE = 5.0
-
-
-async def _within(seconds: float, work: Awaitable[T]) -> T:
-    """`asyncio.wait_for`, without its way of swallowing a cancellation in Python 3.11."""
-    async with asyncio.timeout(seconds):
-        return await work
 
 
 class _Connection:
@@ -89,7 +80,7 @@ class KafkaOutlet(_Connection):
     async def _check(self, producer: AIOKafkaProducer) -> None:
         partitions = await producer.partitions_for(self._topic)
         while True:
-            if not await _within(PATIENCE, producer.client.force_metadata_update()):
+            if not await within(PATIENCE, producer.client.force_metadata_update()):
                 raise Unavailable("Kafka does not answer.")
             now_has = producer.client.cluster.partitions_for_topic(self._topic) or set()
             if len(now_has) < len(partitions):
@@ -178,7 +169,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._is_settled and offsets and offsets != self._committed:
             # A commit that fails costs a replay, which is harmless.
             with suppress(KafkaError, TimeoutError):
-                await _within(1, self._in_group.commit(offsets))
+                await within(1, self._in_group.commit(offsets))
                 self._committed = offsets
 
     async def keep_watch(self, topic: str) -> None:
@@ -188,10 +179,10 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             await asyncio.sleep(CHECK_INTERVAL)
             await self.commit()
-            if not await _within(PATIENCE, self._reader.topics()) >= {topic}:
+            if not await within(PATIENCE, self._reader.topics()) >= {topic}:
                 raise Unavailable(f"The topic {topic} was deleted.")
             with suppress(KafkaError, TimeoutError):  # as when the assignment changes
-                now = await _within(PATIENCE, self._positions())
+                now = await within(PATIENCE, self._positions())
                 lag = sum(max(0, end - position) for position, end in now.values())
                 metrics.CONSUMER_LAG.labels(topic).set(lag)
                 if self._is_settled and not any(

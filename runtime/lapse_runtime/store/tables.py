@@ -60,9 +60,12 @@ class DeadlineSql:
 
     @cached_property
     def any_due(self) -> str:
-        """Whether a row is due in ($1, $2]. The order keeps the planner on the deadline's index."""
-        above = self._index_above("$1::timestamptz")
-        first = f"WHERE {self._between(above)} ORDER BY {self._column} LIMIT 1"
+        """Whether a row may be due in ($1, $2]. The exact tests would treble its cost.
+
+        The order keeps the planner on the deadline's index.
+        """
+        bounds = self._index_above("$1::timestamptz"), self._index_up_to("$2::timestamptz")
+        first = f"WHERE {' AND '.join(bounds)} AND {self._where} ORDER BY {self._column} LIMIT 1"
         return f"(SELECT true FROM {self.shape.table} {first}) IS NOT NULL"
 
     @cached_property

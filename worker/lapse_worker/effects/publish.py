@@ -19,7 +19,7 @@ from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from lapse_runtime import faults, kafka
-from lapse_runtime.loops import repeat
+from lapse_runtime.loops import repeat, within
 from lapse_runtime.node import Node
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Ref
@@ -87,11 +87,11 @@ class Publisher:
         """Add to `results`, and if some are left to try again, return why."""
         self._wanted.set()
         try:
-            await asyncio.wait_for(self._connected.wait(), kafka.REQUEST_TIMEOUT / 2)
+            await within(kafka.REQUEST_TIMEOUT / 2, self._connected.wait())
             delivery = _Delivery(
                 self._producer, self._node.settings.namespace, action, topic, results
             )
-            await asyncio.wait_for(delivery.send(claims), PATIENCE)
+            await within(PATIENCE, delivery.send(claims))
         except (KafkaError, TimeoutError) as error:
             if not _may_pass(error):
                 raise
@@ -182,4 +182,4 @@ def _may_pass(error: Exception) -> bool:
 
 
 async def _answers(producer: AIOKafkaProducer) -> bool:
-    return bool(await asyncio.wait_for(producer.client.force_metadata_update(), PATIENCE))
+    return bool(await within(PATIENCE, producer.client.force_metadata_update()))

@@ -1,6 +1,5 @@
 """The effect that posts a firing to a URL, as Standard Webhooks describes."""
 
-import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import aiohttp
 import msgspec
 from standardwebhooks import Webhook
 
+from lapse_runtime.loops import within
 from lapse_runtime.presence import VERSION
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Action
@@ -64,7 +64,7 @@ class Webhooks:
         async with reply:
             # The status has decided. The rest is read only so that the connection can be kept.
             with suppress(aiohttp.ClientError, OSError):
-                await asyncio.wait_for(reply.content.read(REPLY_BYTES), REPLY_SECONDS)
+                await within(REPLY_SECONDS, reply.content.read(REPLY_BYTES))
             return _verdict(reply.status, reply.headers.get("retry-after", ""))
 
 
