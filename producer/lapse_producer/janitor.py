@@ -37,6 +37,14 @@ DELETE FROM lapse.run WHERE id IN (
     ) counted WHERE keys_before < 500000
 )"""
 
+# A service may set a timer by REST for each of its orders.
+_PRUNE_TIMER_CHANGES = """
+DELETE FROM lapse.change WHERE id = ANY (ARRAY(
+    SELECT id FROM lapse.change
+    WHERE subject LIKE 'timer.%' AND at < statement_timestamp() - make_interval(secs => $1)
+    ORDER BY at LIMIT 5000
+))"""
+
 _PRUNE_REMINDED = """
 DELETE FROM lapse.mark WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM lapse.mark
@@ -96,7 +104,8 @@ async def prune(node: Node) -> float | None:
     if not node.owns("pruning"):
         return 1
     retention = node.settings.history_retention.total_seconds()
-    await _in_steps(node, _PRUNE_HISTORY, retention)
+    for delete in _PRUNE_HISTORY, _PRUNE_TIMER_CHANGES:
+        await _in_steps(node, delete, retention)
     catalog = node.catalog
     for name, sql in catalog.expiries.items():
         if sql.expiry.too_late:

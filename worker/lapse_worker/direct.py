@@ -19,6 +19,7 @@ from lapse_worker.executor import CLAIM_SETTINGS
 from lapse_worker.hold import Chunk
 from lapse_worker.job import TransactionalJob
 from lapse_worker.pace import Pace
+from lapse_worker.turnstile import Turnstile
 
 _SETTINGS = CLAIM_SETTINGS + local_settings(lock_timeout="'5ms'", statement_timeout="'1s'")
 MOST_BATCHES_TO_SIT_OUT = 64
@@ -29,8 +30,9 @@ class _NotPlain(Exception):
 
 
 class Direct:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, turnstile: Turnstile) -> None:
         self._node = node
+        self._turnstile = turnstile
         self._sit_out = 0
         self._penalty = 0
 
@@ -57,6 +59,7 @@ class Direct:
                 if not stands:
                     raise _NotPlain
                 took = time.monotonic() - sent
+                self._turnstile.end_turn(chunk)
         except (_NotPlain, asyncpg.PostgresError) as error:
             if faults.is_outage(error):
                 raise

@@ -61,7 +61,7 @@ class Held:
             self._finished()
 
 
-@dataclass
+@dataclass(eq=False)
 class Chunk:
     """Keys that are claimed together."""
 

@@ -50,8 +50,8 @@ class Transactional(Executor):
         super().__init__(node, hold, room_freed)
         self._own_large = Turnstile(self._own_large_at_once)
         self._is_quick = True
-        self._stalled: set[int] = set()
-        self._direct = Direct(node)
+        self._stalled: set[Chunk] = set()
+        self._direct = Direct(node, self._own_large)
         self._row_pace = Pace(target=0.025, least=20, first=500)
         self._action_pace = Pace(target=0.05, least=1, first=1)
         self._may_defer = True
@@ -80,7 +80,7 @@ class Transactional(Executor):
         return min(most, self._pace(job).size)
 
     def _own_large_at_once(self) -> int:
-        """A lone worker runs two, so that one goes on while the other commits."""
+        """An expiry gets a core for each worker, and at least two."""
         workers = sum(bool(peer.partitions) for peer in self._node.presence.peers)
         return 1 if workers > 1 else SET_WISE_AT_ONCE
 
@@ -91,7 +91,7 @@ class Transactional(Executor):
         self._transactions[self] += 1
         try:
             if job.effect.author == "lapse" and len(chunk.keys) >= LARGE:
-                async with self._own_large.turn(), self._all_large.turn():
+                async with self._own_large.turn(chunk), self._all_large.turn(chunk):
                     await self._run(job, chunk)
             else:
                 await self._run(job, chunk)
@@ -112,10 +112,10 @@ class Transactional(Executor):
         finally:
             long_run.cancel()
             stall.cancel()
-            self._stalled.discard(id(chunk))
+            self._stalled.discard(chunk)
 
     def _note_stall(self, chunk: Chunk) -> None:
-        self._stalled.add(id(chunk))
+        self._stalled.add(chunk)
         self._room_freed.wake()
 
     async def _run_or_split(
@@ -163,6 +163,7 @@ class Transactional(Executor):
                         self._journal_from = time.monotonic() + JOURNAL_REST
             unstarted = batch.contended + batch.slow + batch.unreached
             await job.source.settle(session, claimed, batch.attempts, unstarted)
+            self._own_large.end_turn(chunk)  # a commit waits for the disk, not for a core
         self._hold.put_back(chunk, [claim.row for claim in batch.slow], most=1)
         self._hold.put_back(chunk, [claim.row for claim in batch.unreached])
         metrics.CLAIM_SECONDS.labels(job.id).observe(time.monotonic() - opened)

@@ -1,34 +1,35 @@
-"""Lets a few batches run at a time, in the order that they came."""
+"""Lets a few chunks run at a time, in the order that they came."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from lapse_runtime.loops import Signal
+from lapse_worker.hold import Chunk
 
-STALL = 0.1  # a batch that takes longer no longer holds up the others
+STALL = 0.1  # a chunk that takes longer no longer holds up the others
 
 
 class Turnstile:
     def __init__(self, at_once: Callable[[], int]) -> None:
         self._at_once = at_once
-        self._running: set[object] = set()
+        self._running: set[Chunk] = set()
         self._queue = asyncio.Lock()
         self._ended = Signal()
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, chunk: Chunk) -> AsyncIterator[None]:
         async with self._queue:
             while len(self._running) >= self._at_once():
                 await self._ended.wait()
-        self._running.add(batch := object())
-        stall = asyncio.get_running_loop().call_later(STALL, self._end, batch)
+        self._running.add(chunk)
+        stall = asyncio.get_running_loop().call_later(STALL, self.end_turn, chunk)
         try:
             yield
         finally:
             stall.cancel()
-            self._end(batch)
+            self.end_turn(chunk)
 
-    def _end(self, batch: object) -> None:
-        self._running.discard(batch)
+    def end_turn(self, chunk: Chunk) -> None:
+        self._running.discard(chunk)
         self._ended.wake()

@@ -43,3 +43,4 @@ CREATE TABLE lapse.change (
     after jsonb
 );
 CREATE INDEX ON lapse.change (subject, id);
+CREATE INDEX ON lapse.change (at) WHERE subject LIKE 'timer.%';
