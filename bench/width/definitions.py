@@ -12,20 +12,21 @@ from bench.width.stage import Stage
 AT_ONCE = timedelta(0)
 FORESEEN = 8  # seconds: long enough to load a crowd and for Lapse to see it coming
 
-# As `apply` stores them: each a daily cron whose next slot is `at`.
+# As `apply` stores them: each a daily cron, with a payload of its own, whose next slot is `at`.
 _ADD_SCHEDULES = """
 WITH given AS (
-    SELECT 'daily-' || i AS name, $3::timestamptz + i % 1300 * $4::interval AS at
+    SELECT i, 'daily-' || i AS name, $3::timestamptz + i % 1300 * $4::interval AS at
     FROM generate_series($1::integer, $2 - 1) i
 ), defined AS (
     INSERT INTO lapse.definition (kind, name, fields)
     SELECT 'schedule', name, jsonb_build_object(
-        'action', 'note', 'cron', to_char(at AT TIME ZONE 'UTC', 'FMSS FMMI FMHH24 * * *'))
+        'action', 'note', 'payload', jsonb_build_object('user', i),
+        'cron', to_char(at AT TIME ZONE 'UTC', 'FMSS FMMI FMHH24 * * *'))
     FROM given
 ), runs AS (
     INSERT INTO lapse.schedule_run (name) SELECT name FROM given
 )
-INSERT INTO lapse.schedule (name, next_at) SELECT * FROM given
+INSERT INTO lapse.schedule (name, next_at) SELECT name, at FROM given
 """
 
 

@@ -45,6 +45,14 @@ INDEXED_PLANS = {
 GOOD_GUEST = local_settings(lock_timeout="'100ms'", row_security="off")
 
 
+class _Lendable(asyncpg.Connection):
+    async def close(self, *, timeout: float | None = None) -> None:
+        """If a handler could, it would look like an outage, and be tried again for ever."""
+        if self.is_in_transaction():
+            raise RuntimeError("A handler must not close `db`. Return to commit.")
+        await super().close(timeout=timeout)
+
+
 class Session:
     """A connection that runs Lapse's own SQL in its namespace.
 
@@ -191,6 +199,7 @@ async def connect(
             settings.database_url.get_secret_value(),
             password=revealed(settings.database_password),
             timeout=5,
+            connection_class=_Lendable,
             statement_cache_size=cached_statements,
             max_cached_statement_lifetime=0,
             max_cacheable_statement_size=0,

@@ -7,7 +7,9 @@ import asyncpg
 import pytest
 
 from lapse_runtime import kafka
+from lapse_runtime.store import gate
 from tests.actions.driver import Driver
+from tests.support.waiting import until
 
 
 @asynccontextmanager
@@ -42,6 +44,13 @@ def running_fleet(tmp_path_factory, postgres_url, kafka_brokers):
             runner.run(stack.aclose())
 
 
+async def has_gone_quiet(db):
+    """A run that is under way would leave a retry, a next slot or history to the next test."""
+    await gate.wait_for_earlier_claims(db)
+    had_leases = await db.fetchval("SELECT EXISTS (SELECT FROM lapse.lease)")
+    return not await db.execute("DELETE FROM lapse.timer") and not had_leases
+
+
 @pytest.fixture
 async def shared(running_fleet, monkeypatch):
     """A producer and three workers over Kafka, with no trace of earlier tests."""
@@ -56,7 +65,7 @@ async def shared(running_fleet, monkeypatch):
         yield fleet
         await fleet.db.execute("DELETE FROM lapse.definition WHERE kind = 'schedule'")
         await fleet.db.execute("DELETE FROM lapse.schedule")
-        await fleet.db.execute("DELETE FROM lapse.timer")
+        await until(lambda: has_gone_quiet(fleet.db))
     assert [each.log() for each in running_fleet.processes if each.popen.poll() is not None] == []
 
 

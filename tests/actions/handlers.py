@@ -102,6 +102,11 @@ async def roll_back(firing, db):
 
 
 @trick
+async def close(firing, db):
+    await db.close()
+
+
+@trick
 async def two_at_once(firing, db):
     await asyncio.gather(db.execute("SELECT pg_sleep(0.2)"), db.execute("SELECT"))
 

@@ -86,6 +86,7 @@ async def test_a_firing_that_goes_wrong_leaves_nothing_and_its_neighbours_run_on
         "swallow": "caught an SQL error",
         "orphan": "violates foreign key",
         "two_at_once": "another operation is in progress",
+        "close": "must not close `db`",
         "exit": "SystemExit",
         "leak_cancellation": "CancelledError",
         "fail_in_task_group": "ExceptionGroup",

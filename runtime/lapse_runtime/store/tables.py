@@ -140,7 +140,7 @@ class DeadlineSql:
         if len(self.shape.key) == 1:
             return f"{columns} = ANY ($1::{self.key_type}[]::{self.shape.key[0].type}[])"
         values = ", ".join(self._key_values("given"))
-        return f"({columns}) IN (SELECT {values} FROM unnest($1::text[]) given)"
+        return f"({columns}) IN (SELECT {values} FROM unnest($1::text[]::jsonb[]) given)"
 
     @property
     def _order(self) -> str:
