@@ -47,8 +47,9 @@ class Children:
         """Run a command to its end."""
         child = self._launch(name, command, environment)
         try:
-            if await asyncio.to_thread(child.process.wait, START_SECONDS):
-                raise child.failure("failed")
+            async with asyncio.timeout(START_SECONDS):  # Popen's own would round up to 50 ms
+                if await asyncio.to_thread(child.process.wait):
+                    raise child.failure("failed")
         finally:
             child.process.kill()
 

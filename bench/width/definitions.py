@@ -66,20 +66,22 @@ async def expiries(stage: Stage) -> AsyncIterator[Figure]:
     for figure in await stage.idle_cost("200 expiries"):
         yield figure
 
-    async def crowd(among: Sequence[Rows], numbers: range) -> list[Figure]:
+    async def crowd(among: Sequence[Rows], numbers: range, turn: str = "") -> list[Figure]:
         at, rows = await stage.soon(FORESEEN), len(among) * len(numbers)
         for table in among:
             await table.add(stage, numbers, at, AT_ONCE)
         await _sleep_until(stage, at)
         await stage.worked_off([table.name for table in among], rows, at)
         trace = " UNION ALL ".join(table.trace for table in among)
-        what = f"200 expiries, {rows:,} rows at one instant"
+        what = f"200 expiries, {rows:,} rows at one instant{turn}"
         return await loads.lateness(stage, trace, what, rows, at, at)
 
-    spread = await crowd(tables, range(rows_each))
-    together = await crowd(tables[:1], range(rows_each, 201 * rows_each))
-    for figure in compared(spread, "all in one expiry", together):
-        yield figure
+    first = await crowd(tables, range(rows_each), ", the first time")
+    second = await crowd(tables, range(rows_each, 2 * rows_each), ", the second time")
+    together = await crowd(tables[:1], range(2 * rows_each, 202 * rows_each))
+    for spread in first, second:
+        for figure in compared(spread, "all in one expiry", together):
+            yield figure
     yield stage.peak_memory("200 expiries")
 
 

@@ -13,34 +13,45 @@ from bench.width.loads import Rows
 from bench.width.stage import Stage
 from bench.works import LATENESS
 
+RATE = 20_000
+
 Transactions = list[tuple[float, float]]  # when each ended, and its milliseconds
 
 
 async def guest(stage: Stage) -> AsyncIterator[Figure]:
-    backlog, twin, rows = Rows("coupon"), Rows("twin"), stage.sized(2_000_000)
+    backlog, twin, many = Rows("coupon"), Rows("twin"), stage.sized(2_000_000)
+    paced = Rows("paced", effect=f'{backlog.effect}\nrate = "{RATE}/s"')
+    few = stage.sized(6 * RATE)
     await _pgbench(stage, "--initialize", "--scale=4")
-    for table in backlog, twin:
+    for table, rows in (backlog, many), (twin, many), (paced, few):
         await table.create_overdue(stage, rows)
-    await stage.apply(backlog.definition(enabled=False))
+    await stage.apply(backlog.definition(enabled=False) + paced.definition(enabled=False))
     await add_idle_expiries(stage, range(20))
     await _write(stage, 2)  # the first write to each page after a checkpoint is dearer
     alone = _figures("alone", await _write(stage, 6))
     written, span = await asyncio.gather(_write(stage, 6), _update_all(stage, twin))
-    bare = _figures("beside one bare UPDATE", _during(written, *span))
+    beside = {"one bare UPDATE": _during(written, *span)}
     await stage.execute(f"DROP TABLE {twin.name}")  # spares a vacuum
 
     await stage.start_lapse()
-    idle = _figures("beside an idle Lapse", await _write(stage, 6))
-    since = await stage.soon(0)
-    await stage.resume(backlog.name)
-    written = await _write(stage, 6)
-    await stage.worked_off([backlog.name], rows, since)
-    await backlog.check(stage, rows)
-    [runs] = await stage.fetch("SELECT min(started_at), max(ended_at) FROM lapse.run")
-    draining = _figures("beside a draining Lapse", _during(written, *map(datetime.timestamp, runs)))
-    for figures in idle, draining, bare:
-        for figure in compared(figures, "without Lapse", alone):
+    beside["an idle Lapse"] = await _write(stage, 6)
+    beside[f"Lapse draining at {RATE:,} a second"] = await _write_while_draining(stage, paced, few)
+    beside["Lapse draining at full speed"] = await _write_while_draining(stage, backlog, many)
+    for what, written in beside.items():
+        for figure in compared(_figures(f"beside {what}", written), "alone", alone):
             yield figure
+
+
+async def _write_while_draining(stage: Stage, table: Rows, rows: int) -> Transactions:
+    since = await stage.soon(0)
+    await stage.resume(table.name)
+    written = await _write(stage, 6)
+    await stage.worked_off([table.name], rows, since)
+    await table.check(stage, rows)
+    [span] = await stage.fetch(
+        "SELECT min(started_at), max(ended_at) FROM lapse.run WHERE source = $1", table.name
+    )
+    return _during(written, *map(datetime.timestamp, span))
 
 
 async def _update_all(stage: Stage, table: Rows) -> tuple[float, float]:
