@@ -42,6 +42,13 @@ LINEUP: dict[Work, list[Contender]] = {
     ],
     TIMERS_UPDATE: [
         Timers(name="lapse", label="Lapse, handler", action="each", rows=60_000, lead=6),
+        Timers(
+            name="lapse-reading",
+            label="Lapse, handler that reads",
+            action="reading",
+            rows=60_000,
+            lead=6,
+        ),
         Timers(name="lapse-sql", label="Lapse, sql action", action="sql", rows=200_000, lead=7),
         Timers(
             name="lapse-batch", label="Lapse, batch handler", action="batch", rows=300_000, lead=9

@@ -119,7 +119,7 @@ class Draining(Expiring):
 
 @dataclass(frozen=True, kw_only=True)
 class Timers(Lapse):
-    action: Literal["empty", "each", "batch", "sql"]
+    action: Literal["empty", "each", "reading", "batch", "sql"]
 
     unfinished: ClassVar[str] = """
         (SELECT true FROM lapse.timer ORDER BY id DESC LIMIT 1)

@@ -32,6 +32,11 @@ async def each(firing: lapse.Firing, db: asyncpg.Connection) -> None:
     await db.execute(f"{UPDATE} = $1", int(firing.key))
 
 
+@app.action("reading", transactional=True)
+async def reading(firing: lapse.Firing, db: asyncpg.Connection) -> None:
+    await db.fetchval(f"{UPDATE} = $1 RETURNING n", int(firing.key))
+
+
 @app.action("batch", transactional=True, batch=True)
 async def batch(firings: list[lapse.Firing], db: asyncpg.Connection) -> None:
     await db.execute(f"{UPDATE} = ANY ($1)", [int(firing.key) for firing in firings])

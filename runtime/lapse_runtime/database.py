@@ -48,7 +48,7 @@ GOOD_GUEST = local_settings(lock_timeout="'100ms'", row_security="off")
 class _Lendable(asyncpg.Connection):
     async def close(self, *, timeout: float | None = None) -> None:
         """If a handler could, it would look like an outage, and be tried again for ever."""
-        if self.is_in_transaction():
+        if self.is_in_transaction() and not self.is_closed():
             raise RuntimeError("A handler must not close `db`. Return to commit.")
         await super().close(timeout=timeout)
 
