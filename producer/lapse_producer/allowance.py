@@ -3,14 +3,16 @@
 import math
 import time
 
+HANDOVER = 1.0  # by then a source's last owner has heard of the new one, and stopped
+
 
 class Allowance:
     """A token bucket that holds a tenth of a second's worth."""
 
-    def __init__(self, per_second: float) -> None:
+    def __init__(self, per_second: float, *, may_be_handed_over: bool) -> None:
         self._per_second = per_second
         self._most = 1 + per_second / 10
-        self._tokens = 1.0
+        self._tokens = 1.0 - (HANDOVER * per_second if may_be_handed_over else 0)
         self._counted_at = time.monotonic()
 
     def available(self, unanswered: int) -> int:

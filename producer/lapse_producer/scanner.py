@@ -56,7 +56,10 @@ class Scanner:
         self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the lookout has seen a row
         self._node = node
         self._source = source
-        self._allowance = Allowance(per_second(sql.expiry.rate)) if sql.expiry.rate else None
+        self._allowance: Allowance | None = None
+        if rate := sql.expiry.rate:
+            producers = sum(peer.role in {"producer", "standalone"} for peer in node.presence.peers)
+            self._allowance = Allowance(per_second(rate), may_be_handed_over=producers > 1)
         self._crowds: list[Stretch] = []
         self._sweep: Stretch | None = None
         self._sweep_rest = 0.0

@@ -10,7 +10,7 @@ from lapse_producer import allowance
 def test_no_stretch_of_time_gets_more_than_the_rate_however_long_reads_take(seed, monkeypatch):
     chance, now, rate = random.Random(seed), 0.0, 400
     monkeypatch.setattr(allowance, "time", SimpleNamespace(monotonic=lambda: now))
-    bucket, sent = allowance.Allowance(rate), []
+    bucket, sent = allowance.Allowance(rate, may_be_handed_over=False), []
     for _ in range(100):
         now += chance.choice([0.001, 0.02, 0.5])
         keys = bucket.available(unanswered=0)
@@ -24,3 +24,13 @@ def test_no_stretch_of_time_gets_more_than_the_rate_however_long_reads_take(seed
         for at, keys in sent[first:]:
             total += keys
             assert total <= rate * (at - since + 0.1) + 1.001
+
+
+def test_a_new_owner_sends_nothing_while_the_last_one_may_still(monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(allowance, "time", SimpleNamespace(monotonic=lambda: now))
+    bucket = allowance.Allowance(400, may_be_handed_over=True)
+    now = allowance.HANDOVER
+    assert bucket.available(unanswered=0) == 0
+    now += 0.125
+    assert bucket.available(unanswered=0) == 41
