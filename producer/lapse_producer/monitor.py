@@ -98,7 +98,7 @@ async def measure(node: Node) -> float:
 
 async def read(node: Node) -> list[Reading]:
     catalog = node.catalog
-    workers = [peer for peer in node.presence.peers if peer.partitions]
+    workers = node.presence.workers
     readings = [Reading(WORKERS, (), len(workers))]
     expiries = await node.db.fetch(
         "SELECT name, updated_at FROM lapse.definition WHERE kind = 'expiry'"

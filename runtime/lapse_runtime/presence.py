@@ -55,6 +55,11 @@ class Presence:
         self._clock = clock
         self._leaving = threading.Event()
 
+    @property
+    def workers(self) -> list[Peer]:
+        """Those that are alive and have partitions."""
+        return [peer for peer in self.peers if peer.partitions]
+
     def problem(self) -> str | None:
         return self._error if time.monotonic() - self.last_beat > 3 else None
 

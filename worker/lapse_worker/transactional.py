@@ -81,8 +81,7 @@ class Transactional(Executor):
 
     def _own_large_at_once(self) -> int:
         """An expiry gets a core for each worker, and at least two."""
-        workers = sum(bool(peer.partitions) for peer in self._node.presence.peers)
-        return 1 if workers > 1 else SET_WISE_AT_ONCE
+        return 1 if len(self._node.presence.workers) > 1 else SET_WISE_AT_ONCE
 
     def _pace(self, job: TransactionalJob) -> Pace:
         return self._row_pace if job.effect.author == "lapse" else self._action_pace
