@@ -54,6 +54,9 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
     )
     claim = CLAIM_SETTINGS + sql.planning
     hinted = "worker", NOON, end, WANTED
+    heap = "item_0" if case == "partitioned" else "item"
+    relation = await fleet.sql.fetchval("SELECT $1::text::regclass::oid", heap)
+    addresses = [relation] * WANTED, [(10, item + 1) for item in range(WANTED)]
     hot = {
         "probe": (SCAN_SETTINGS, f"SELECT {sql.any_due}", start, end),
         "idle probe": (SCAN_SETTINGS, f"SELECT {sql.any_due}", end, end + timedelta(seconds=7)),
@@ -61,8 +64,8 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
         "first page": (SCAN_SETTINGS, sql.first_page, start, end, WANTED),
         "next page": (SCAN_SETTINGS, sql.next_page, NOON, end, WANTED, cursor, keys(1)[0]),
         "lock": (claim, sql.lock, keys(15_000)),
-        "read": (claim, sql.read, keys(15_000)),
-        "change": (claim, sql.change, keys(15_000)),
+        "read": (claim, sql.read, *addresses),
+        "change": (claim, sql.change, *addresses),
         "direct": (claim, sql.change_directly, keys(16_000), *hinted),
     }
     if sql.key_type == "bigint":
@@ -91,4 +94,4 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
         name: cost for name, cost in costs.items() if cost[0] > MOST_PAGES or cost[1] > MOST_ROWS
     }
     assert dear == {}
-    assert costs["read"][1] >= WANTED
+    assert costs["lock"][1] >= WANTED and costs["read"][0] >= WANTED

@@ -17,7 +17,7 @@ from lapse_worker.calling import cancellations, is_our_cancellation, judge, time
 from lapse_worker.effects.python import SAVEPOINTS
 from lapse_worker.job import TransactionalJob
 from lapse_worker.journal import Diverged, Journal
-from lapse_worker.sources import Claimed
+from lapse_worker.sources import Claimed, Moved
 
 DEFAULT_TIMEOUT = timedelta(minutes=5)
 # Work that takes longer while it shares a transaction is undone, and runs again on its own.
@@ -127,7 +127,9 @@ class Batch:
             except _Slow:
                 self.slow.append(claim)
             except _Failed as failed:
-                if faults.is_contention(failed.error):
+                if isinstance(failed.error, Moved):
+                    self.unreached.append(claim)
+                elif faults.is_contention(failed.error):
                     self.contended.append(claim)
                 else:
                     policy = self._job.policy
@@ -189,7 +191,12 @@ class Batch:
             return
         try:
             await self._journal.replay(self._job.source)
-        except (Diverged, GiveUp, asyncpg.PostgresError):  # others have been at their rows since
+        except (
+            Diverged,
+            GiveUp,
+            Moved,
+            asyncpg.PostgresError,
+        ):  # others have been at their rows since
             await self._session.connection.execute(_UNDO)
             self.unreached += [attempt.claim for attempt in self.attempts]
             self.attempts.clear()

@@ -122,8 +122,8 @@ class Inspector:
 
     async def check_claim(self, sql: ExpirySql) -> None:
         async with self.checking("table"):
-            for statement in (sql.lock, sql.read):
-                await self._session.connection.fetch(statement, [])
+            await self._session.connection.fetch(sql.lock, [])
+            await self._session.connection.fetch(sql.read, [], [])
             if not sql.expiry.is_reminder:
                 await self._session.connection.prepare(sql.change, name="")
 

@@ -32,6 +32,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     failures: int = 0  # attempts lost to a crash are not failures
     plan: int | None = None
     keyed: bool = False
+    address: tuple[int, tuple[int, int]] | None = None  # a locked row's tableoid and ctid
 
     def firing(self, action: str) -> Firing:
         return Firing(

@@ -317,49 +317,58 @@ class ExpirySql(DeadlineSql):
 
     @cached_property
     def lock(self) -> str:
+        """Lock the due rows whose keys are in $1, and return their addresses as two arrays."""
         # FOR UPDATE would also block inserts of the row's children.
         strength = "UPDATE" if self.expiry.delete else "NO KEY UPDATE"
         return f"""
-            SELECT array_agg(key) FROM (
-                SELECT {self._key} AS key FROM {self.shape.table} WHERE {self._is_claimed}
+            SELECT array_agg(relation), array_agg(tid) FROM (
+                SELECT {self._address} FROM {self.shape.table} WHERE {self._is_claimed}
                 FOR {strength} SKIP LOCKED
-            ) locked"""
+            ) locked (relation, tid)"""
 
     @cached_property
     def read(self) -> str:
-        """Check locked rows on a new snapshot: key, firing id, due time, failures, payload."""
+        """Check the rows at addresses $1, $2 on a new snapshot.
+
+        Each comes back as its address, key, firing id, due time, failures and payload.
+        """
         identity = f"{quote_text(self.name)} || ' ' || {self._due_micros} || ' ' || {self._key}"
         columns = ", ".join(map(self._qualified, self.shape.columns))
         payload = (
             f"(SELECT to_json(payload.*) FROM (SELECT {columns}) payload)" if columns else "'{}'"
         )
         return f"""
-            SELECT {self._key}, encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16),
-                                       'hex')::uuid::text,
+            SELECT {self._address}, {self._key},
+                   encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16), 'hex')::uuid::text,
                    {self._due_at},
                    CASE WHEN {self._has_marks}
                         THEN coalesce((SELECT lapse_mark.failures {self._mark}), 0) ELSE 0 END,
                    {payload}::text
-            FROM {self.shape.table} WHERE {self._is_claimed} ORDER BY 3"""
+            FROM {self.shape.table} WHERE {self._is_locked_and_due} ORDER BY 5"""
 
     @cached_property
     def change(self) -> str:
-        """Change locked rows: how many changed, and the key and due time of those still pending.
+        """Change the rows at addresses $1, $2 that are still due.
 
-        The due time is NULL for a deadline "renewed" to now(), which is later, yet always due.
+        Returns how many changed, how many should have, and the key and due time of those still
+        pending. The due time is NULL for a deadline "renewed" to now(), which is always due.
         """
         renewed = self._due_at
         if self.expiry.offset <= timedelta(0):
             renewed = f"CASE WHEN {self._deadline} <> now() THEN {renewed} END"
         still = f"{self._column} IS NOT NULL AND {self._where}" if self.expiry.set else "false"
         return f"""
-            WITH changed AS (
-                {self._change} WHERE {self._has_given_key}
+            WITH lapse_changed AS (
+                {self._change} WHERE {self._is_locked_and_due}
                 RETURNING {self._key} AS key, {renewed} AS due_at, {still} AS is_pending
             )
-            SELECT count(*), array_agg(key) FILTER (WHERE is_pending),
+            SELECT count(*),
+                   CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE (
+                       SELECT count(*) FROM {self.shape.table} WHERE {self._is_locked_and_due}
+                   ) END,
+                   array_agg(key) FILTER (WHERE is_pending),
                    array_agg(due_at) FILTER (WHERE is_pending)
-            FROM changed"""
+            FROM lapse_changed"""
 
     @cached_property
     def inspect(self) -> str:
@@ -397,9 +406,22 @@ class ExpirySql(DeadlineSql):
 
     @property
     def _is_claimed(self) -> str:
-        # CASE hides the guard from the planner, which might walk the deadline index instead.
-        guard = " AND ".join(self._is_claimable)
-        return f"{self._has_given_key} AND CASE WHEN {guard} THEN true END"
+        return f"{self._has_given_key} AND {self._guard}"
+
+    @property
+    def _address(self) -> str:
+        """Where a row version is stored. Unlike a key, it can never stand for two rows."""
+        return f"{self.shape.table}.tableoid, {self.shape.table}.ctid"
+
+    @property
+    def _is_locked_and_due(self) -> str:
+        given = "SELECT * FROM unnest($1::oid[], $2::tid[])"
+        return f"({self._address}) IN ({given}) AND {self._guard}"
+
+    @property
+    def _guard(self) -> str:
+        # CASE hides it from the planner, which might walk the deadline index instead.
+        return f"CASE WHEN {' AND '.join(self._is_claimable)} THEN true END"
 
     @property
     def _is_pending(self) -> str:

@@ -61,7 +61,7 @@ async def settle(
 
 
 def _as_row(action: str, claim: Claim, wait: timedelta) -> tuple[object, ...]:
-    return (action, *astuple(claim), wait.total_seconds())
+    return (action, *astuple(claim)[:-1], wait.total_seconds())
 
 
 async def add_for_rows(session: Session, action: str, rows: Sequence[Claim]) -> None:

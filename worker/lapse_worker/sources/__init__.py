@@ -10,6 +10,10 @@ from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.hints import Key
 
 
+class Moved(Exception):
+    """Another firing of this transaction has changed a claimed row, so it must be claimed anew."""
+
+
 @dataclass
 class Claimed:
     claims: list[Claim]

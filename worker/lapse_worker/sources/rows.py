@@ -9,7 +9,7 @@ from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.tables import ExpirySql
 from lapse_schemas.firing import GiveUp
 from lapse_schemas.hints import Key
-from lapse_worker.sources import Claimed
+from lapse_worker.sources import Claimed, Moved
 
 _MARK = """
 INSERT INTO lapse.mark (expiry, deadline, key, state, failures, hidden_until)
@@ -35,23 +35,30 @@ class RowSource:
 
     async def claim(self, session: Session, keys: list[Key]) -> Claimed:
         await session.connection.execute(self.sql.planning)
-        locked = await session.connection.fetchval(self.sql.lock, keys)
-        rows = await session.connection.fetch(self.sql.read, locked) if locked else []
+        [locked] = await session.connection.fetch(self.sql.lock, keys)
+        rows = await session.connection.fetch(self.sql.read, *locked) if locked[0] else []
         name = self.sql.name
         return Claimed(
             [
-                Claim(key, firing, str(key), due, payload, "expiry", name, failures + 1, failures)
-                for key, firing, due, failures, payload in rows
+                Claim(
+                    *(key, firing, str(key), due, payload, "expiry", name, failures + 1, failures),
+                    address=(relation, tid),
+                )
+                for relation, tid, key, firing, due, failures, payload in rows
             ]
         )
 
     async def apply(self, session: Session, claims: Sequence[Claim]) -> None:
         if self.sql.expiry.is_reminder:
             return
-        keys = [claim.row for claim in claims]
-        [(changed, pending, their_dues)] = await session.connection.fetch(self.sql.change, keys)
-        if changed < len(claims):
+        addresses = zip(*(claim.address or () for claim in claims), strict=True)
+        [(changed, due, pending, their_dues)] = await session.connection.fetch(
+            self.sql.change, *addresses
+        )
+        if changed < due:
             raise GiveUp("A trigger or rule stopped the change, so the row would fire for ever.")
+        if changed < len(claims):
+            raise Moved
         if pending:
             was_due = {claim.row: claim.due_at for claim in claims}
             for key, due_at in zip(pending, their_dues, strict=True):
