@@ -1,7 +1,7 @@
 import asyncio
 
 from lapse_worker import turnstile
-from lapse_worker.hold import Chunk
+from lapse_worker.dispatch.due_queue import Chunk
 from lapse_worker.turnstile import Turnstile
 
 

@@ -8,14 +8,14 @@ from lapse_schemas.errors import LapseError
 from lapse_schemas.firing import Firing, GiveUp, RetryAfter, Veto
 
 if TYPE_CHECKING:
-    from lapse_worker.app import App
+    from lapse_worker.handlers.app import App
 else:
 
     def __getattr__(name):
         """`App` brings in pydantic, which setting a timer or printing help has no use for."""
         if name != "App":
             raise AttributeError(f"module 'lapse' has no attribute {name!r}")
-        from lapse_worker.app import App
+        from lapse_worker.handlers.app import App
 
         return App
 

@@ -15,11 +15,11 @@ from lapse_runtime import http, logs
 from lapse_runtime.channel import Inlet, Outlet
 from lapse_runtime.channel.kafka import KafkaInlet, KafkaOutlet
 from lapse_runtime.channel.memory import MemoryChannel
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
 from lapse_runtime.loops import task_group
-from lapse_runtime.node import Node
 from lapse_schemas.settings import Settings
-from lapse_worker.loading import load_app
+from lapse_worker.handlers.loading import load_app
 from lapse_worker.worker import Worker
 
 Role = Literal["producer", "worker", "api", "standalone"]

@@ -10,9 +10,9 @@ import asyncpg
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas import limits
 from lapse_schemas.errors import NotFound, did_you_mean
-from lapse_worker.app import App
-from lapse_worker.calling import awaitable, judge
-from lapse_worker.hooks import Hooks
+from lapse_worker.handlers.app import App
+from lapse_worker.handlers.calling import awaitable, judge
+from lapse_worker.handlers.hooks import Hooks
 
 
 async def fire(

@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.children import Child
 from bench.contender import Contender, Run
-from lapse.operations import edits
-from lapse.operations.stored import Actor
-from lapse_runtime.database import Database
+from lapse.operations.definitions import edits
+from lapse.operations.definitions.stored import Actor
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.settings import Settings
 
 LAPSE = [sys.executable, "-m", "lapse"]

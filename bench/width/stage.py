@@ -21,12 +21,12 @@ from bench.ours.contenders import LAPSE
 from bench.width import usage
 from bench.width.figures import Figure
 from lapse.dev import Servers, free_port
-from lapse.operations import apply as applying
-from lapse.operations import edits
-from lapse.operations.stored import Actor
+from lapse.operations.definitions import apply as applying
+from lapse.operations.definitions import edits
+from lapse.operations.definitions.stored import Actor
 from lapse_runtime import kafka
-from lapse_runtime.database import Database
-from lapse_runtime.migrate import migrate
+from lapse_runtime.postgres.migrate import migrate
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.settings import Settings
 
 WORKERS = 2

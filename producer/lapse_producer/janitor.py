@@ -3,9 +3,9 @@
 import asyncio
 from datetime import timedelta
 
-from lapse_runtime.database import local_settings
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
-from lapse_runtime.node import Node
+from lapse_runtime.postgres.pool import local_settings
 from lapse_runtime.store import leases
 from lapse_schemas import limits
 
@@ -88,7 +88,7 @@ _LEFTOVERS = [
 async def recover_from_deaths(node: Node) -> None:
     """After an outage everyone looks dead, so this waits until we have been heard for a while."""
     lease = node.settings.lease.total_seconds()
-    if node.presence.connected_for() < lease / 2:
+    if node.heartbeat.connected_for() < lease / 2:
         return
     for name, ended in await node.db.fetch(_END_DEAD_INSTANCES, lease):
         log.warning("an instance has gone silent", silent=name, transactions_ended=ended)

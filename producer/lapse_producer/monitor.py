@@ -14,11 +14,11 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from lapse_producer.pages import SCAN_SETTINGS, Stretch, read_page
-from lapse_runtime.clock import SECOND
-from lapse_runtime.database import local_settings
-from lapse_runtime.node import Node
-from lapse_runtime.store.tables import DeadlineSql
+from lapse_producer.scan.pages import SCAN_SETTINGS, Stretch, read_page
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import local_settings
+from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import SourceId
 from lapse_schemas.units import to_micros
 
@@ -98,7 +98,7 @@ async def measure(node: Node) -> float:
 
 async def read(node: Node) -> list[Reading]:
     catalog = node.catalog
-    workers = node.presence.workers
+    workers = node.heartbeat.workers
     readings = [Reading(WORKERS, (), len(workers))]
     expiries = await node.db.fetch(
         "SELECT name, updated_at FROM lapse.definition WHERE kind = 'expiry'"
@@ -129,7 +129,7 @@ async def _read_source(
             [(count, oldest)] = await session.connection.fetch(sql.overdue, MOST_COUNTED)
         dues = await _by_kind_of_work(node, sql, oldest, changed_at) if oldest else {}
     except (asyncpg.PostgresError, TimeoutError):
-        if node.presence.problem():  # the server is at fault, not the source
+        if node.heartbeat.problem():  # the server is at fault, not the source
             raise
         return [Reading(READABLE, (label,), 0)]
     now = node.clock.micros()

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from lapse_producer.scanner import LOOK_AHEAD
-from lapse_runtime.database import INDEXED_PLANS, local_settings
-from lapse_runtime.node import Node
+from lapse_producer.scan.scanner import LOOK_AHEAD
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import INDEXED_PLANS, local_settings
 from lapse_runtime.store import claims
 from lapse_runtime.store.schedules import Slot, add_slots, stored_schedule
 from lapse_schemas import limits, triggers
@@ -72,7 +72,7 @@ async def plan_once(node: Node) -> float | None:
             try:
                 schedule = stored_schedule(fields)
             except Invalid as error:
-                node.troubles.report(f"schedule.{name}", "planning", str(error))
+                node.broken.report(f"schedule.{name}", "planning", str(error))
                 continue
             planned = plan(schedule, next_at, now)
             slots += (Slot(name, schedule, plan_id, slot) for slot in planned.slots)

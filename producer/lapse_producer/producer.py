@@ -4,19 +4,19 @@ from functools import partial
 
 from lapse_producer import janitor, monitor
 from lapse_producer.intake import run_intake
-from lapse_producer.lookout import Lookout
 from lapse_producer.planner import plan_once
+from lapse_producer.scan.supervisor import Supervisor
 from lapse_runtime.channel import Outlet
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import repeat, running
-from lapse_runtime.node import Node
 
 
 async def run_producer(node: Node, outlet: Outlet) -> None:
     """Run until the node stops. There is nothing to drain: the next owner scans afresh."""
-    node.presence.me.scans = True
+    node.heartbeat.me.scans = True
     async with running(
         outlet.run(),
-        Lookout(node, outlet).run(),
+        Supervisor(node, outlet).run(),
         run_intake(node),
         repeat("planner", partial(plan_once, node), 0.1),
         repeat("recovery", partial(janitor.recover_from_deaths, node), 0.5),
@@ -24,4 +24,4 @@ async def run_producer(node: Node, outlet: Outlet) -> None:
         repeat("pruning", partial(janitor.prune, node), 30),
     ):
         await node.stopping.wait()
-    node.presence.me.scans = False
+    node.heartbeat.me.scans = False

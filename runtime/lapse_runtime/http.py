@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
-from lapse_runtime.node import Node
 from lapse_schemas.errors import LapseError
 
 CONSOLE_PORT = 8480

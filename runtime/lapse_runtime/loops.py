@@ -9,8 +9,9 @@ from typing import Any, NoReturn, TypeVar
 import asyncpg
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from lapse_runtime import faults, metrics
+from lapse_runtime import metrics
 from lapse_runtime.logs import Throttle, log
+from lapse_runtime.postgres import errors
 from lapse_schemas.errors import LapseError
 
 T = TypeVar("T")
@@ -32,9 +33,9 @@ async def repeat(
             metrics.LOOP_FAILURES.labels(name).inc()
             if throttle.allows(type(error)):
                 reported = True
-                is_passing = faults.is_outage(error) or faults.is_contention(error)
+                is_passing = errors.is_outage(error) or errors.is_contention(error)
                 expected = is_passing or isinstance(error, KafkaError | LapseError)
-                problem = faults.error_text(error)
+                problem = errors.error_text(error)
                 log.warning("retrying", loop=name, error=problem, exc_info=not expected)
             await asyncio.sleep(min(0.1 * failures, LONGEST_PAUSE))
         else:
@@ -120,5 +121,5 @@ async def once_reachable(server: str, use: Callable[[], Awaitable[T]], seconds: 
             if time.monotonic() > give_up_at:
                 raise
             if throttle.allows():
-                log.warning(f"waiting for {server}", error=faults.error_text(error))
+                log.warning(f"waiting for {server}", error=errors.error_text(error))
             await asyncio.sleep(0.5)

@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_creat
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from lapse_runtime.clock import SECOND
+from lapse_runtime.fleet.clock import SECOND
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 

@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from lapse_runtime import kafka
-from lapse_runtime.store import gate
+from lapse_runtime.store import catalog_lock
 from tests.actions.driver import Driver
 from tests.support.waiting import until
 
@@ -46,7 +46,7 @@ def running_fleet(tmp_path_factory, postgres_url, kafka_brokers):
 
 async def has_gone_quiet(db):
     """A run that is under way would leave a retry, a next slot or history to the next test."""
-    await gate.wait_for_earlier_claims(db)
+    await catalog_lock.wait_for_earlier_claims(db)
     had_leases = await db.fetchval("SELECT EXISTS (SELECT FROM lapse.lease)")
     return not await db.execute("DELETE FROM lapse.timer") and not had_leases
 

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 import lapse
-from lapse.operations import edits, stored
-from lapse.operations.stored import Change, Stored
+from lapse.operations.definitions import schedule_edits, stored
+from lapse.operations.definitions.change import Change, Stored
 from lapse_schemas.definitions import Ref, Schedule
 from tests.actions import handlers
 from tests.support.fleet import TESTER, Fleet
@@ -32,7 +32,7 @@ class Driver(Fleet):
         await lapse.set_timers(self.sql, timers, action, namespace=self.namespace)
 
     async def schedule(self, name, **fields):
-        await edits.put_schedule(self.db, name, fields, TESTER)
+        await schedule_edits.put_schedule(self.db, name, fields, TESTER)
 
     async def schedules(self, schedules):
         """Create several in one step."""

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from lapse.operations import edits
+from lapse.operations.definitions import schedule_edits
 from tests.support.fleet import TESTER
 from tests.support.waiting import until
 
@@ -41,7 +41,7 @@ async def test_the_examples_do_what_they_say(fleet):
     for example in OUTCOMES:
         await fleet.sql.execute((EXAMPLES / example / "schema.sql").read_text())
         await fleet.apply((EXAMPLES / example / "lapse.toml").read_text(), create_indexes=True)
-    await edits.run_now(fleet.db, "daily-report", TESTER)
+    await schedule_edits.run_now(fleet.db, "daily-report", TESTER)
 
     async def rows(query):
         return list(map(tuple, await fleet.sql.fetch(query)))

@@ -8,14 +8,14 @@ import asyncpg
 import pytest
 
 import lapse
-from lapse_runtime.catalog import register_handlers
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal
-from lapse_runtime.node import Node
+from lapse_runtime.store.catalog import register_handlers
 from lapse_schemas.hints import SourceId
-from lapse_worker import batch
-from lapse_worker.hold import Chunk, Hold
-from lapse_worker.job import Jobs
-from lapse_worker.transactional import Transactional
+from lapse_worker.dispatch.binding import Jobs
+from lapse_worker.dispatch.due_queue import Chunk, DueQueue
+from lapse_worker.transactional import attempts
+from lapse_worker.transactional.executor import Transactional
 from tests.expiries.helpers import column, counts, create_tables, expiry, insert
 
 CROWD = range(1, 121)
@@ -41,11 +41,11 @@ class Crowd:
 
     async def run(self, source, keys):
         node = Node(self.fleet.settings, "worker")
-        node.presence.me.handlers = ["count"]
+        node.heartbeat.me.handlers = ["count"]
         async with node.joined():
             job = Jobs(node, self.app).build(source)
             chunk = Chunk("fresh", keys, [0] * len(keys))
-            await Transactional(node, Hold(), Signal()).run(job, chunk)
+            await Transactional(node, DueQueue(), Signal()).run(job, chunk)
 
     async def run_timers(self):
         await self.fleet.sql.execute(
@@ -68,8 +68,8 @@ class Crowd:
 
 @pytest.fixture
 async def crowd(fleet, monkeypatch):
-    monkeypatch.setattr(batch, "BUDGET", 10**9)
-    monkeypatch.setattr(batch, "PATIENCE_WITH_ONE", 1_000)
+    monkeypatch.setattr(attempts, "BUDGET", 10**9)
+    monkeypatch.setattr(attempts, "PATIENCE_WITH_ONE", 1_000)
     await create_tables(fleet, "tally")
     await insert(fleet, "tally", CROWD)
     crowd = Crowd(fleet)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lapse.operations.explain import explain
+from lapse.operations.reports.explain import explain
 from tests.actions.driver import seconds
 from tests.support.waiting import until
 

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
-from lapse_producer.pages import SCAN_SETTINGS
+from lapse_producer.scan.pages import SCAN_SETTINGS
 from lapse_runtime.store import timers
-from lapse_runtime.store.tables import timers_of
-from lapse_worker.executor import CLAIM_SETTINGS
+from lapse_runtime.store.scan_sql import timers_of
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS
 
 NOON = datetime(2020, 6, 1, 12, tzinfo=UTC)
 FILL = """

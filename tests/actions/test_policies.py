@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from lapse.operations import failures
-from lapse.operations.explain import explain
 from lapse.operations.failures import Selection
+from lapse.operations.reports.explain import explain
 from tests.actions.driver import seconds
 from tests.support.fleet import TESTER
 from tests.support.waiting import until

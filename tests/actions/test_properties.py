@@ -11,8 +11,8 @@ from lapse_runtime.store import leases
 from lapse_runtime.store.claims import Claim
 from lapse_schemas import limits, triggers
 from lapse_schemas.definitions import Action, Schedule
-from lapse_worker.hold import Held, Hold
-from lapse_worker.sources.turns import LastRun, Waiting, take_turn
+from lapse_worker.dispatch.due_queue import DueQueue, QueuedBatch
+from lapse_worker.sources.overlap import LastRun, Waiting, take_turn
 
 START = datetime(2030, 3, 10, 6, tzinfo=UTC)  # an hour before New York's clocks change
 SECOND = timedelta(seconds=1)
@@ -144,7 +144,7 @@ def test_only_first_attempts_beyond_grace_are_missed_and_old_plans_never_run(cha
 
 def test_the_hold_gives_out_each_key_once_never_early_and_finishes_a_batch_last(chance):
     for _ in range(40):
-        hold, dues, batches, finished, done = Hold(), {}, [], [], []
+        hold, dues, batches, finished, done = DueQueue(), {}, [], [], []
 
         def finish(batch, batches=batches, finished=finished, done=done):
             assert set(batches[batch]) <= set(done)
@@ -156,7 +156,11 @@ def test_the_hold_gives_out_each_key_once_never_early_and_finishes_a_batch_last(
             dues |= zip(keys, times * len(keys), strict=False)
             batches.append(keys)
             lane = chance.choice(["fresh", "crowd", "backlog"])
-            hold.add(Held(lane, keys.copy, times, lambda batch=batch, finish=finish: finish(batch)))
+            hold.add(
+                QueuedBatch(
+                    lane, keys.copy, times, lambda batch=batch, finish=finish: finish(batch)
+                )
+            )
 
         now, under_way = 0, []
         while hold.next_due is not None or under_way:

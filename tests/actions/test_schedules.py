@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 import lapse
-from lapse.operations import edits
-from lapse.operations.explain import explain
+from lapse.operations.definitions import edits, schedule_edits
+from lapse.operations.reports.explain import explain
 from tests.actions.driver import seconds
 from tests.support.fleet import TESTER
 from tests.support.waiting import until
@@ -190,7 +190,7 @@ async def test_after_an_edit_no_old_firing_starts_and_none_is_doubled(shared, ac
         )
         accepted.append(await shared.now())
         await shared.until("SELECT true FROM call WHERE payload = $1", ..., str({"v": version}))
-    await edits.delete_schedule(shared.db, "edited", TESTER)
+    await schedule_edits.delete_schedule(shared.db, "edited", TESTER)
     accepted.append(await shared.now())
     await shared.settled(action)
 
@@ -216,7 +216,7 @@ async def test_slots_that_wait_for_the_applications_lock_keep_their_order(shared
 async def test_a_new_payload_reaches_firings_that_were_already_planned(shared):
     await shared.schedule("tick", action="leased", every="100ms", payload={"v": 1})
     await shared.calls("tick", at_least=1)
-    await edits.patch_schedule(shared.db, "tick", {"payload": {"v": 2}}, TESTER)
+    await schedule_edits.patch_schedule(shared.db, "tick", {"payload": {"v": 2}}, TESTER)
     accepted = await shared.now()
     await shared.until("SELECT true FROM call WHERE due_at > $1", ..., accepted)
     calls = await shared.calls("tick")
@@ -238,7 +238,7 @@ async def test_a_group_is_paused_and_resumed_and_run_now_works_meanwhile(shared)
     since = "SELECT count(*) FROM effect WHERE key = $1 AND due_at > $2"
     for name in names:
         assert await shared.sql.fetchval(since, name, paused) == 0
-        await edits.run_now(shared.db, name, TESTER)
+        await schedule_edits.run_now(shared.db, name, TESTER)
         await shared.until(since, 1, name, paused)
     await shared.until("SELECT true FROM call WHERE due_at > $1", ..., await shared.now())
 
@@ -254,8 +254,8 @@ async def test_a_group_is_paused_and_resumed_and_run_now_works_meanwhile(shared)
 async def test_run_now_waits_for_a_run_even_across_an_edit(shared, action):
     await shared.schedule("job", action=action, every="1h", payload={"gate": "open"})
     await shared.calls("job", at_least=1)
-    await edits.patch_schedule(shared.db, "job", {"cron": "0 0 0 1 1 ? 2199"}, TESTER)
-    await edits.run_now(shared.db, "job", TESTER)
+    await schedule_edits.patch_schedule(shared.db, "job", {"cron": "0 0 0 1 1 ? 2199"}, TESTER)
+    await schedule_edits.run_now(shared.db, "job", TESTER)
     await shared.set_timers(action, {"later": {}}, await shared.now() + seconds(0.2))
     await shared.effects("later", at_least=1)
     await shared.open_gate("open")

@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 
 import lapse
-from lapse.operations.explain import explain
+from lapse.operations.reports.explain import explain
 from tests.actions.driver import seconds
 
 BOTH_KINDS = pytest.mark.parametrize("action", ["transactional", "leased"])

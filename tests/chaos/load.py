@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 from aiokafka.errors import KafkaError
 
-from lapse_runtime import faults, kafka
+from lapse_runtime import kafka
 from lapse_runtime.loops import task_group
+from lapse_runtime.postgres import errors
 
 KINDS = [
     *("session", "story", "trial"),  # expiries
@@ -55,8 +56,8 @@ class Load:
         try:
             await self._sql.execute(f"SELECT setseed({chance.random()}); {statement}")
         except Exception as error:
-            if not faults.is_outage(error):
-                self.errors.append(faults.error_text(error))
+            if not errors.is_outage(error):
+                self.errors.append(errors.error_text(error))
             return False
         return True
 

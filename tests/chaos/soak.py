@@ -7,8 +7,8 @@ from collections import Counter
 
 from aiokafka.errors import KafkaError
 
-from lapse_runtime.faults import is_outage
 from lapse_runtime.loops import task_group
+from lapse_runtime.postgres.errors import is_outage
 from tests.chaos import faults
 from tests.chaos.scenarios import Scenario
 

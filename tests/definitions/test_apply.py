@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from lapse.operations import edits
+from lapse.operations.definitions import edits, schedule_edits
 from lapse_schemas.errors import Invalid
 from tests.expiries.helpers import column, create_tables, expiry, insert, section
 from tests.support.fleet import TESTER
@@ -94,7 +94,9 @@ async def test_a_large_backlog_needs_a_decision_and_a_dry_run_changes_nothing(fl
 async def test_prune_deletes_only_what_a_file_made_and_nothing_still_needed(fleet):
     await create_tables(fleet, "coupon")
     await fleet.apply(REPORT + expiry("coupon") + schedule())
-    await edits.put_schedule(fleet.db, "by-hand", {"action": "report", "every": "1h"}, TESTER)
+    await schedule_edits.put_schedule(
+        fleet.db, "by-hand", {"action": "report", "every": "1h"}, TESTER
+    )
     await fleet.sql.execute("INSERT INTO lapse.mark VALUES ('coupon', now(), '1', 'vetoed')")
     await fleet.apply(REPORT)
     assert "lapse.toml is empty" in await cli_apply(fleet, "\n", "--prune", expect=1)
@@ -106,7 +108,7 @@ async def test_prune_deletes_only_what_a_file_made_and_nothing_still_needed(flee
     assert (await definitions(fleet)).keys() == {"report", "by-hand"}
     assert await column(fleet, "SELECT key FROM lapse.mark") == []
 
-    await edits.delete_schedule(fleet.db, "by-hand", TESTER)
+    await schedule_edits.delete_schedule(fleet.db, "by-hand", TESTER)
     await fleet.sql.execute("SELECT lapse.set_timer('k', 'report', now() + interval '1h', '{}')")
     with pytest.raises(Invalid, match="Cancel them first"):
         await fleet.apply("", prune=True)
@@ -115,7 +117,7 @@ async def test_prune_deletes_only_what_a_file_made_and_nothing_still_needed(flee
 async def test_a_deploy_keeps_edits_by_hand_and_asks_when_both_changed_a_field(fleet):
     await fleet.apply(REPORT + schedule())
     await edits.set_enabled(fleet.db, "tick", False, TESTER)
-    await edits.patch_schedule(fleet.db, "tick", {"every": "2h"}, TESTER)
+    await schedule_edits.patch_schedule(fleet.db, "tick", {"every": "2h"}, TESTER)
     [_, tick] = await fleet.apply(REPORT + schedule(group="g"))
     assert tick.changed == {"group": (None, "g")}
     assert 'Kept from an edit by hand: every is "2h".' in tick.notes
@@ -127,12 +129,12 @@ async def test_a_deploy_keeps_edits_by_hand_and_asks_when_both_changed_a_field(f
     await fleet.apply(clash)
     assert (await definitions(fleet))["tick"]["every"] == "2h"
 
-    await edits.patch_schedule(fleet.db, "tick", {"cron": "0 * * * *"}, TESTER)
+    await schedule_edits.patch_schedule(fleet.db, "tick", {"cron": "0 * * * *"}, TESTER)
     await cli_apply(fleet, REPORT + schedule(every="4h"), "--prefer", "file")
     paused = {"action": "report", "every": "4h", "enabled": False}
     assert (await definitions(fleet))["tick"] == paused
 
-    await edits.delete_schedule(fleet.db, "tick", TESTER)
+    await schedule_edits.delete_schedule(fleet.db, "tick", TESTER)
     await fleet.apply(REPORT + schedule(every="4h"))
     assert "tick" not in await definitions(fleet)
     await fleet.apply(REPORT + schedule(every="4h"), prefer="file")

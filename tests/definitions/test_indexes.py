@@ -3,8 +3,8 @@
 import asyncpg
 import pytest
 
-from lapse.operations.indexes import LARGE_TABLE
-from lapse_producer.scanner import PAGE
+from lapse.operations.definitions.indexes import LARGE_TABLE
+from lapse_producer.scan.scanner import PAGE
 from lapse_schemas.errors import Invalid
 from tests.expiries.helpers import (
     COUNTED,

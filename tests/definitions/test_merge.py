@@ -2,8 +2,8 @@
 
 import random
 
-from lapse.operations.merge import merge
-from lapse.operations.stored import Stored
+from lapse.operations.definitions.change import Stored
+from lapse.operations.definitions.merge import merge
 from lapse_schemas.definitions import Schedule
 
 CHOICES = {

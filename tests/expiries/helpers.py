@@ -2,7 +2,7 @@
 
 import json
 
-from lapse_runtime.catalog import Catalog
+from lapse_runtime.store.catalog import Catalog
 
 # `n` shows a row that was changed twice, and `done_at` one that was changed early.
 COUNTED = "done boolean NOT NULL DEFAULT false, n integer NOT NULL DEFAULT 0, done_at timestamptz"

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from lapse_producer.pages import Stretch, read_page
+from lapse_producer.scan.pages import Stretch, read_page
 from lapse_schemas.units import EPOCH, format_duration, to_micros
 from tests.expiries.helpers import COUNTED, expiry, statements
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from lapse_producer.scanner import PAGE
+from lapse_producer.scan.scanner import PAGE
 from tests.expiries.helpers import (
     FINISH,
     column,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lapse_runtime.store import gate
+from lapse_runtime.store import catalog_lock
 from tests.expiries.helpers import (
     counts,
     create_tables,
@@ -30,7 +30,7 @@ async def test_rows_that_change_while_their_message_is_held_follow_the_change(fl
         async with fleet.sql.acquire() as app, app.transaction():
             # However slow this test is, no claim comes before its changes.
             await app.execute(
-                "SELECT pg_advisory_xact_lock($1, 0)", gate.lock_id("lapse", "claims")
+                "SELECT pg_advisory_xact_lock($1, 0)", catalog_lock.lock_id("lapse", "claims")
             )
             await insert(fleet, "coupon", [*range(untouched, shortened), locked], "1s")
             await slow.execute("SELECT FROM coupon WHERE id = $1 FOR UPDATE", locked)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lapse_producer.pages import SCAN_SETTINGS
-from lapse_worker.executor import CLAIM_SETTINGS
+from lapse_producer.scan.pages import SCAN_SETTINGS
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS
 from tests.expiries.helpers import COUNTED, expiry, statements
 
 ROWS, WANTED = 20_000, 20

@@ -5,9 +5,9 @@ import time
 from types import SimpleNamespace
 
 from lapse.dev import PostgresServer, free_port
-from lapse.operations.doctor import database, examine
+from lapse.operations.reports.doctor import database, examine
 from lapse_runtime import kafka
-from lapse_runtime.catalog import register_handlers
+from lapse_runtime.store.catalog import register_handlers
 from tests.ops.kit import DEFINITIONS, TABLES, changed_url, doctor
 from tests.support.fleet import Fleet
 from tests.support.waiting import until

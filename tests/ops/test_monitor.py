@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from lapse_producer import monitor
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
 from tests.ops.kit import DEFINITIONS, TABLES
 from tests.support.waiting import until
 
@@ -14,7 +14,7 @@ HOUR = 3600
 async def producer(fleet):
     """One that only monitors, so that overdue rows stay as they are."""
     node = Node(fleet.settings, "producer")
-    node.presence.me.scans = True
+    node.heartbeat.me.scans = True
     async with node.joined():
         yield node
 
@@ -62,11 +62,11 @@ async def test_each_series_comes_from_one_producer_and_passes_on_when_it_leaves(
         everything = (await read(stays)).keys()
         assert (monitor.NEXT, "tick") in everything
         async with producer(fleet) as leaves:
-            await until(lambda: len(stays.presence.peers) + len(leaves.presence.peers), 4)
+            await until(lambda: len(stays.heartbeat.peers) + len(leaves.heartbeat.peers), 4)
             one, other = (await read(stays)).keys(), (await read(leaves)).keys()
             assert one | other == everything
             assert one & other == {(monitor.WORKERS,)}
-        await until(lambda: len(stays.presence.peers), 1)
+        await until(lambda: len(stays.heartbeat.peers), 1)
         assert (await read(stays)).keys() == everything
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from lapse_runtime import kafka_login
-from lapse_runtime.database import connect
+from lapse_runtime.kafka import login
+from lapse_runtime.postgres.connecting import connect
 from lapse_schemas.errors import Invalid
 from lapse_schemas.settings import SECRETS, Settings, variable
 from tests.ops.kit import ROOT, run
@@ -97,7 +97,7 @@ def test_a_password_or_a_certificate_turns_tls_on(load):
 @pytest.mark.parametrize("field", ["kafka_ca_file", "kafka_cert_file"])
 def test_a_certificate_that_is_not_pem_is_refused(load, field):
     with pytest.raises(Invalid, match=f"{variable(field)}: must be a readable .*PEM"):
-        kafka_login.options(load(**{field: __file__}))
+        login.options(load(**{field: __file__}))
 
 
 @pytest.mark.parametrize(

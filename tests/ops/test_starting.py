@@ -8,8 +8,8 @@ import pytest
 
 from lapse.dev import KafkaServer, PostgresServer, free_port
 from lapse_runtime import kafka
-from lapse_runtime.database import Database
-from lapse_runtime.migrate import migrate
+from lapse_runtime.postgres.migrate import migrate
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.errors import LapseError
 from lapse_schemas.settings import Settings
 from tests.ops.kit import DEFINITIONS, TABLES, changed_url, expect_everything_once

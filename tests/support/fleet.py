@@ -14,11 +14,11 @@ import asyncpg
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from lapse.operations import apply as applying
-from lapse.operations.stored import Actor
+from lapse.operations.definitions import apply as applying
+from lapse.operations.definitions.stored import Actor
 from lapse_runtime import kafka
-from lapse_runtime.database import Database
-from lapse_runtime.migrate import migrate
+from lapse_runtime.postgres.migrate import migrate
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.settings import Settings
 from tests.support.waiting import until
 

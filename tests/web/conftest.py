@@ -3,7 +3,7 @@ import pytest
 from pydantic import SecretStr
 
 from lapse.web import web_app
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
 from tests.web.shop import ADMIN, TOKEN, open_shop
 
 
@@ -20,7 +20,7 @@ async def api(shop):
     # Entered by hand: a fixture's two halves run in different tasks, which `joined` cannot span.
     async with (
         node.db,
-        node.presence.beating(),
+        node.heartbeat.beating(),
         httpx.AsyncClient(transport=transport, base_url="http://lapse", headers=ADMIN) as client,
     ):
         client.node = node

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from lapse.operations import edits, schedules, tokens
+from lapse.operations import schedules, tokens
+from lapse.operations.definitions import schedule_edits
 from tests.support.fleet import TESTER
 from tests.web.shop import TOKEN, open_shop
 
@@ -53,7 +54,7 @@ async def test_marketing_moves_a_promotion_and_it_takes_effect_at_once(kafka_fle
     stored = await schedules.get_schedule(fleet.db, "promotion")
     assert stored.next_at.isoformat() == "2098-01-01T09:30:00+00:00"
 
-    await edits.patch_schedule(fleet.db, "promotion", {"starts_at": None}, TESTER)
+    await schedule_edits.patch_schedule(fleet.db, "promotion", {"starts_at": None}, TESTER)
     await page.get_by_label("Description").fill("Mine")
     await expect(page.locator("#firings li")).to_have_count(5)
     await button(page, "Save changes").click()

@@ -1,7 +1,7 @@
 import random
 from urllib.parse import quote
 
-from lapse.operations import activity, runs
+from lapse.operations.reports import activity, runs
 from tests.web.shop import add_failures, add_runs, all_pages, answer, refused_fields
 
 AT = {"at": "2099-01-31T09:00:00+09:00"}

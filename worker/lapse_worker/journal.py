@@ -12,7 +12,7 @@ from uuid import UUID
 
 from asyncpg.connection import _ConnectionProxy
 
-from lapse_runtime.database import Connection, Session
+from lapse_runtime.postgres.pool import Connection, Session
 from lapse_runtime.store.claims import Claim
 from lapse_worker.sources import Source
 

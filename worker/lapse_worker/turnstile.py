@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from lapse_runtime.loops import Signal
-from lapse_worker.hold import Chunk
+from lapse_worker.dispatch.due_queue import Chunk
 
 STALL = 0.1  # a chunk that takes longer no longer holds up the others
 

@@ -6,19 +6,19 @@ from functools import partial
 import msgspec
 
 from lapse_runtime import metrics
-from lapse_runtime.catalog import register_handlers
 from lapse_runtime.channel import Finished, Inlet
-from lapse_runtime.clock import SECOND
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.loops import Signal, repeat, running, task_group
-from lapse_runtime.node import Node
+from lapse_runtime.store.catalog import register_handlers
 from lapse_schemas import hints
 from lapse_schemas.hints import Hints, Key, SourceId
-from lapse_worker.app import App
-from lapse_worker.hold import Held
-from lapse_worker.job import Jobs
-from lapse_worker.lease import LeaseKeeper
-from lapse_worker.runner import Runner
+from lapse_worker.dispatch.binding import Jobs
+from lapse_worker.dispatch.due_queue import QueuedBatch
+from lapse_worker.dispatch.source_loop import SourceLoop
+from lapse_worker.handlers.app import App
+from lapse_worker.leased.keeper import LeaseKeeper
 
 # What is turned away gets no receipt, so its producer sends it again.
 MOST_HELD_BYTES = 48 * 2**20
@@ -33,7 +33,7 @@ class Worker:
         self._app = app
         self._jobs = Jobs(node, app)
         self._keeper = LeaseKeeper(node)
-        self._runners: dict[SourceId, Runner] = {}
+        self._runners: dict[SourceId, SourceLoop] = {}
         self._loops: list[asyncio.Task[None]] = []
         self._held: dict[int, list[Finished]] = {}
         self._held_bytes = 0
@@ -55,8 +55,8 @@ class Worker:
             ),
             task_group() as self._tasks,
         ):
-            node.presence.me.handlers = list(self._app.handlers)
-            node.presence.me.has_kafka = bool(node.settings.kafka_brokers)
+            node.heartbeat.me.handlers = list(self._app.handlers)
+            node.heartbeat.me.has_kafka = bool(node.settings.kafka_brokers)
             self._loops.append(
                 self._tasks.create_task(self._inlet.receive(self._deliver, self._assigned))
             )
@@ -75,7 +75,7 @@ class Worker:
         await repeat("handlers", announce, 3600)
 
     def _assigned(self, partitions: list[int]) -> None:
-        self._node.presence.me.partitions = [] if self._node.stopping.is_set() else partitions
+        self._node.heartbeat.me.partitions = [] if self._node.stopping.is_set() else partitions
 
     def _deliver(self, message: bytes, finished: Finished) -> None:
         if self._node.stopping.is_set():
@@ -91,7 +91,9 @@ class Worker:
         self._held[batch.id] = [finished]
         self._count(batch, +1)
         dues = sorted(batch.due_at)  # out of order, they would make the hold spin
-        held = Held(batch.lane, partial(self._keys, batch), dues, partial(self._finish, batch))
+        held = QueuedBatch(
+            batch.lane, partial(self._keys, batch), dues, partial(self._finish, batch)
+        )
         return self._runner(SourceId(batch.kind, batch.name)).hold(held)
 
     def _keys(self, batch: Hints) -> list[Key]:
@@ -109,7 +111,7 @@ class Worker:
         if now - batch.sent_at > OLDEST_USEFUL or max(batch.due_at) > now + FURTHEST_AHEAD:
             return "old"
         source = SourceId(batch.kind, batch.name)
-        if source in node.catalog.sources and not node.presence.me.can_serve(source, node.catalog):
+        if source in node.catalog.sources and not node.heartbeat.me.can_serve(source, node.catalog):
             return "no_handler"
         # Fresh deadlines get room of their own, so that no backlog can shut them out.
         room = MOST_HELD_BYTES * (2 if batch.lane == "fresh" else 1)
@@ -125,9 +127,11 @@ class Worker:
             )
         finished()
 
-    def _runner(self, source: SourceId) -> Runner:
+    def _runner(self, source: SourceId) -> SourceLoop:
         if source not in self._runners:
-            runner = self._runners[source] = Runner(self._node, source, self._jobs, self._keeper)
+            runner = self._runners[source] = SourceLoop(
+                self._node, source, self._jobs, self._keeper
+            )
             self._loops.append(self._tasks.create_task(runner.run()))
         return self._runners[source]
 

@@ -21,7 +21,7 @@ from lapse_schemas.errors import LapseError
 @cli.command()
 def overview(as_json: AsJson = False) -> None:
     """Show what needs attention, and what is coming in the next hours."""
-    from lapse.operations.overview import overview
+    from lapse.operations.reports.overview import overview
 
     found = with_database(overview)
     if as_json:
@@ -63,7 +63,7 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List batches of firings, newest first."""
-    from lapse.operations import runs
+    from lapse.operations.reports import runs
 
     if run_id:
         run = with_database(lambda db: runs.get_run(db, run_id))
@@ -91,7 +91,7 @@ def changes(
     as_json: AsJson = False,
 ) -> None:
     """Show who changed what, newest first."""
-    from lapse.operations.changes import list_changes
+    from lapse.operations.reports.changes import list_changes
 
     page = with_database(lambda db: list_changes(db, subject, cursor, limit))
     print_page("Changes", page, "at actor via verb subject summary", as_json)

@@ -13,9 +13,9 @@ import typer
 from lapse_schemas.errors import LapseError, Unavailable
 
 if TYPE_CHECKING:
+    from lapse.operations.definitions.stored import Actor
     from lapse.operations.paging import Page
-    from lapse.operations.stored import Actor
-    from lapse_runtime.database import Database
+    from lapse_runtime.postgres.pool import Database
 
 Result = TypeVar("Result")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -56,9 +56,9 @@ def with_database(
 
     import asyncpg
 
-    from lapse_runtime import faults
-    from lapse_runtime.database import Database
-    from lapse_runtime.migrate import require_schema
+    from lapse_runtime.postgres import errors
+    from lapse_runtime.postgres.migrate import require_schema
+    from lapse_runtime.postgres.pool import Database
     from lapse_schemas.settings import Settings
 
     async def run() -> Result:
@@ -70,18 +70,18 @@ def with_database(
     try:
         return asyncio.run(run())
     except Exception as error:
-        if faults.is_outage(error):
-            problem = faults.error_text(error).rstrip(".")
+        if errors.is_outage(error):
+            problem = errors.error_text(error).rstrip(".")
             raise Unavailable(
                 f"Cannot use PostgreSQL: {problem}. Check LAPSE_DATABASE_URL, and that it is up."
             ) from error
         if isinstance(error, asyncpg.PostgresError):
-            raise LapseError(f"PostgreSQL refused: {faults.error_text(error)}") from error
+            raise LapseError(f"PostgreSQL refused: {errors.error_text(error)}") from error
         raise
 
 
 def actor(via: str = "cli") -> "Actor":
-    from lapse.operations.stored import Actor
+    from lapse.operations.definitions.stored import Actor
 
     return Actor(os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}", via)
 

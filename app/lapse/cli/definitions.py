@@ -13,8 +13,8 @@ from lapse_schemas import cron, limits
 from lapse_schemas.errors import Invalid, LapseError
 
 if TYPE_CHECKING:
-    from lapse.operations.apply import Applied
-    from lapse_runtime.database import Database
+    from lapse.operations.definitions.apply import Applied
+    from lapse_runtime.postgres.pool import Database
 
 _MARKS = {
     "create": ("+", "green"),
@@ -43,8 +43,8 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Check definitions against the database, show the difference, and store all or nothing."""
-    from lapse.operations import apply as applying
-    from lapse_worker.loading import load_app
+    from lapse.operations.definitions import apply as applying
+    from lapse_worker.handlers.loading import load_app
 
     try:
         with file.open("rb") as opened:

@@ -11,7 +11,7 @@ from lapse_schemas.errors import Unavailable
 
 if TYPE_CHECKING:
     from lapse.roles import Role
-    from lapse_runtime.database import Database
+    from lapse_runtime.postgres.pool import Database
 
 SERVER_WAIT = 30
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -28,9 +28,10 @@ async def _migrate(db: "Database") -> None:
 
     from aiokafka.errors import KafkaError
 
-    from lapse_runtime import faults, kafka, logs
+    from lapse_runtime import kafka, logs
     from lapse_runtime.loops import once_reachable
-    from lapse_runtime.migrate import migrate
+    from lapse_runtime.postgres import errors
+    from lapse_runtime.postgres.migrate import migrate
     from lapse_schemas.migrations import VERSION
 
     logs.configure(db.settings, "migrate")
@@ -53,7 +54,7 @@ async def _migrate(db: "Database") -> None:
             "Kafka", lambda: kafka.ensure_topics(db.settings), SERVER_WAIT
         )
     except (KafkaError, OSError) as error:
-        problem = faults.error_text(error)
+        problem = errors.error_text(error)
         raise Unavailable(f"Cannot use Kafka: {problem}. Check LAPSE_KAFKA_BROKERS.") from error
     return say(f"Created the topics {', '.join(created)}." if created else "The topics exist.")
 
@@ -61,7 +62,7 @@ async def _migrate(db: "Database") -> None:
 @cli.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check the servers, grants, indexes and fleet, and name each cure. Exits 1 on a problem."""
-    from lapse.operations.doctor import examine
+    from lapse.operations.reports.doctor import examine
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # the findings say it better
     results = with_database(examine, migrated=False)

@@ -10,7 +10,7 @@ import typer
 from lapse.cli.common import cli, say, with_database
 
 if TYPE_CHECKING:
-    from lapse_runtime.database import Database
+    from lapse_runtime.postgres.pool import Database
 
 
 @cli.command()

@@ -21,8 +21,6 @@ from lapse_schemas.errors import LapseError
 if TYPE_CHECKING:
     from lapse.operations.failures import Selection
 
-Name = Annotated[str | None, typer.Argument(help="An expiry or a schedule.")]
-Group = Annotated[str | None, typer.Option(help="Every schedule of this group instead.")]
 Ids = Annotated[
     list[int] | None, typer.Argument(min=1, max=2**63 - 1, help="From `lapse failures`.")
 ]
@@ -33,7 +31,7 @@ Every = Annotated[bool, typer.Option("--all", help="Every failure.")]
 @cli.command()
 def status(as_json: AsJson = False) -> None:
     """Show the instances, and what is overdue, paused, parked or broken."""
-    from lapse.operations.status import status
+    from lapse.operations.reports.status import status
 
     report = with_database(status)
     if as_json:
@@ -87,7 +85,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say why a row, timer or schedule has or has not fired."""
-    from lapse.operations.explain import explain
+    from lapse.operations.reports.explain import explain
 
     found = with_database(lambda db: explain(db, name, key))
     if as_json:
@@ -109,36 +107,11 @@ def explain(
 
 
 @cli.command()
-def pause(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
-    """Stop an expiry or a schedule from firing."""
-    _switch(name, group, as_json, enabled=False)
-
-
-@cli.command()
-def resume(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
-    """Undo a pause. An expiry catches up; a schedule goes on from now."""
-    _switch(name, group, as_json, enabled=True)
-
-
-def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool) -> None:
-    from lapse.operations import edits
-
-    if name and not group:
-        refs = [with_database(lambda db: edits.set_enabled(db, name, enabled, actor()))]
-    elif group and not name:
-        refs = with_database(lambda db: edits.set_group_enabled(db, group, enabled, actor()))
-    else:
-        raise LapseError("Give either a name or --group.")
-    verb, names = "resumed" if enabled else "paused", list(map(str, refs))
-    confirm(as_json, {verb: names}, f"{verb.title()} {', '.join(names)}.")
-
-
-@cli.command()
 def run(name: Annotated[str, typer.Argument(help="A schedule.")], as_json: AsJson = False) -> None:
     """Fire a schedule now, once, besides its usual times."""
-    from lapse.operations import edits
+    from lapse.operations.definitions import schedule_edits
 
-    ref = with_database(lambda db: edits.run_now(db, name, actor()))
+    ref = with_database(lambda db: schedule_edits.run_now(db, name, actor()))
     confirm(as_json, {"queued": str(ref)}, f"{ref} will run now.")
 
 

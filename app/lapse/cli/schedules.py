@@ -64,17 +64,18 @@ def set_fields(
     as_json: AsJson = False,
 ) -> None:
     """Change some fields of a schedule, or create it."""
-    from lapse.operations import edits, schedules
-    from lapse_runtime.database import Database
+    from lapse.operations import schedules
+    from lapse.operations.definitions import schedule_edits
+    from lapse_runtime.postgres.pool import Database
 
     fields = dict(map(_assignment, assignments))
 
     async def store(db: Database) -> schedules.StoredSchedule:
         if await schedules.named_schedules(db, [name]):
-            await edits.patch_schedule(db, name, fields, actor(), revision)
+            await schedule_edits.patch_schedule(db, name, fields, actor(), revision)
         else:
             given = {field: value for field, value in fields.items() if value is not None}
-            await edits.put_schedule(db, name, given, actor(), revision or 0)
+            await schedule_edits.put_schedule(db, name, given, actor(), revision or 0)
         return await schedules.get_schedule(db, name)
 
     stored = with_database(store)
@@ -84,9 +85,9 @@ def set_fields(
 @schedule.command()
 def delete(name: str, revision: Revision = None, as_json: AsJson = False) -> None:
     """Delete a schedule. Applying the same file again does not bring it back."""
-    from lapse.operations import edits
+    from lapse.operations.definitions import schedule_edits
 
-    with_database(lambda db: edits.delete_schedule(db, name, actor(), revision))
+    with_database(lambda db: schedule_edits.delete_schedule(db, name, actor(), revision))
     confirm(as_json, {"deleted": name}, f"Deleted {name}.")
 
 

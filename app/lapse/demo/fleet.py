@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lapse.dev import DevError
 from lapse.dev.process import Child
-from lapse_runtime.database import Database
+from lapse_runtime.postgres.pool import Database
 
 START_TIMEOUT = 90
 

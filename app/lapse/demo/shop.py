@@ -5,10 +5,10 @@ from functools import partial
 from importlib.resources import files
 
 import lapse
-from lapse.operations import apply as applying
-from lapse.operations.stored import Actor
-from lapse_runtime.database import Connection, Database
+from lapse.operations.definitions import apply as applying
+from lapse.operations.definitions.stored import Actor
 from lapse_runtime.loops import repeat, running
+from lapse_runtime.postgres.pool import Connection, Database
 
 TICK = timedelta(seconds=0.2)
 KEPT_FOR = timedelta(minutes=5)

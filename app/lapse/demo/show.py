@@ -13,9 +13,9 @@ from lapse.demo.display import Display, Scene
 from lapse.demo.fleet import Fleet
 from lapse.dev import free_port, private_servers
 from lapse_runtime import kafka, logs
-from lapse_runtime.database import Database
 from lapse_runtime.loops import running
-from lapse_runtime.migrate import migrate
+from lapse_runtime.postgres.migrate import migrate
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.settings import Settings
 
 LENGTH = timedelta(seconds=30)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from lapse_runtime.database import Database
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.errors import LapseError
 
 KINDS = ("Coupons", "Flash sale", "Stories", "Unpaid orders", "Sales reports")

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import ConfigDict, Field
 
-from lapse.operations import status
-from lapse.operations.edits import resolve
-from lapse_runtime.catalog import Catalog
-from lapse_runtime.database import Database
+from lapse.operations.definitions.edits import resolve
+from lapse.operations.reports import status
+from lapse_runtime.postgres.pool import Database
+from lapse_runtime.store.catalog import Catalog
 from lapse_schemas.definitions import Expiry
 from lapse_schemas.errors import NotFound
 

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel, ConfigDict
 
-from lapse.operations import stored
+from lapse.operations.definitions import stored
+from lapse.operations.definitions.stored import Actor
 from lapse.operations.paging import LAST_ID, Page, page_of
-from lapse.operations.stored import Actor
-from lapse_runtime.database import Database
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.errors import NotFound
 
 AT_ONCE = 5_000

@@ -8,7 +8,7 @@ import asyncpg
 import msgspec
 from pydantic import BaseModel
 
-from lapse_runtime.database import Database, local_settings
+from lapse_runtime.postgres.pool import Database, local_settings
 from lapse_schemas import limits
 from lapse_schemas.errors import Invalid, Mistake
 

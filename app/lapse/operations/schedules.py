@@ -6,10 +6,10 @@ from itertools import islice
 import asyncpg
 from pydantic import BaseModel, ConfigDict, Field
 
-from lapse.operations import status
-from lapse.operations.edits import resolve
+from lapse.operations.definitions.edits import resolve
 from lapse.operations.paging import USUAL_SIZE, Page, page_of
-from lapse_runtime.database import Database
+from lapse.operations.reports import status
+from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store.schedules import stored_schedule
 from lapse_schemas import triggers
 from lapse_schemas.definitions import Fields, Schedule

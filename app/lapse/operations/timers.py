@@ -8,7 +8,8 @@ import msgspec
 from pydantic import BaseModel
 
 from lapse import timers
-from lapse.operations import stored
+from lapse.operations.definitions import stored
+from lapse.operations.definitions.stored import Actor
 from lapse.operations.paging import (
     LAST_ID,
     USUAL_SIZE,
@@ -18,8 +19,7 @@ from lapse.operations.paging import (
     read_cursor,
     write_cursor,
 )
-from lapse.operations.stored import Actor
-from lapse_runtime.database import Database, Session
+from lapse_runtime.postgres.pool import Database, Session
 from lapse_schemas import limits
 from lapse_schemas.definitions import Definition, Fields
 from lapse_schemas.definitions.schedule import Instant, Payload

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from lapse.operations import stored
-from lapse.operations.stored import Actor
-from lapse_runtime.database import Database
+from lapse.operations.definitions import stored
+from lapse.operations.definitions.stored import Actor
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.definitions import Definition, Fields
 from lapse_schemas.definitions.base import Name
 from lapse_schemas.errors import Invalid, Mistake, NotFound

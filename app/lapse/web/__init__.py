@@ -4,7 +4,7 @@ import asyncio
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
 
 
 def web_app(node: Node) -> ASGIApp:

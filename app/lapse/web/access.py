@@ -8,16 +8,16 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from lapse.operations import tokens
-from lapse.operations.stored import Actor
+from lapse.operations.definitions.stored import Actor
 from lapse.operations.tokens import Holder
-from lapse_runtime.database import Database
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import Database
 from lapse_schemas.errors import Unavailable
 
 
 async def _database(request: Request) -> Database:
     node: Node = request.app.state.node
-    if not node.presence.last_beat:
+    if not node.heartbeat.last_beat:
         raise Unavailable("Lapse is waiting for PostgreSQL, or for `lapse migrate`. See /readyz.")
     return node.db
 

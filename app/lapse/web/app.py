@@ -9,8 +9,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lapse.web import api, console, problems
-from lapse_runtime.node import Node
-from lapse_runtime.presence import VERSION
+from lapse_runtime.fleet.heartbeat import VERSION
+from lapse_runtime.fleet.node import Node
 from lapse_schemas.errors import LapseError
 
 _HEADERS = {

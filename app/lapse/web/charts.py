@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from lapse.operations.activity import Activity, Bucket
+from lapse.operations.reports.activity import Activity, Bucket
 
 _PROMPT = 0.001  # seconds; the foot of the lateness scale
 

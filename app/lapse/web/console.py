@@ -4,9 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from lapse.operations import changes, expiries, failures, runs, schedules, timers, tokens
-from lapse.operations.explain import explain
-from lapse.operations.overview import overview
+from lapse.operations import expiries, failures, schedules, timers, tokens
+from lapse.operations.reports import changes, runs
+from lapse.operations.reports.explain import explain
+from lapse.operations.reports.overview import overview
 from lapse.web import access, charts
 from lapse.web.access import Db, TokenHolder
 from lapse.web.api.fleet import list_actions

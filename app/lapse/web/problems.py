@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import RedirectResponse
 
 from lapse.web.rendering import render
-from lapse_runtime import faults
 from lapse_runtime.logs import log
+from lapse_runtime.postgres import errors
 from lapse_schemas.errors import Conflict, Invalid, LapseError, Mistake, NotFound, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
@@ -68,8 +68,8 @@ def _explain(error: Exception) -> tuple[int, str]:
         if isinstance(error, kind):
             return status, str(error)
     # The cause goes to the log only: whoever asks may not have shown a token yet.
-    if faults.is_outage(error) or faults.is_contention(error):
-        log.warning("a request could not use PostgreSQL", error=faults.error_text(error))
+    if errors.is_outage(error) or errors.is_contention(error):
+        log.warning("a request could not use PostgreSQL", error=errors.error_text(error))
         return 503, "PostgreSQL cannot be reached, or is too busy. Try again."
     log.error("a request failed", exc_info=error)
     return 500, "Lapse made a mistake. Its log has the details."

@@ -11,9 +11,9 @@ import msgspec
 from fastapi import Request
 from starlette.responses import HTMLResponse
 
-from lapse.operations.runs import OUTCOMES
-from lapse.operations.status import COUNTED_LIVE
-from lapse_runtime.node import Node
+from lapse.operations.reports.runs import OUTCOMES
+from lapse.operations.reports.status import COUNTED_LIVE
+from lapse_runtime.fleet.node import Node
 from lapse_schemas.zones import parse_zone
 
 

@@ -6,8 +6,8 @@ is sent. So an outage of the webhook loses nothing, and ends in one message rath
 
 from lapse_producer.alerts.sending import send_news
 from lapse_producer.alerts.watching import note_faults
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import repeat, running
-from lapse_runtime.node import Node
 from lapse_schemas.definitions import Alerts, Ref
 
 REST = 1.0

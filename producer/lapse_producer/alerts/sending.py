@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 from lapse_producer.alerts.message import News, compose
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
 from lapse_schemas.definitions import Alerts
 from lapse_schemas.definitions.endpoints import expand
 from lapse_schemas.errors import LapseError
@@ -38,7 +38,7 @@ async def send_news(node: Node, alerts: Alerts) -> None:
     try:
         url = expand(alerts.webhook, os.environ)
     except LapseError as error:
-        return node.troubles.report("alerts", "address", str(error))
+        return node.broken.report("alerts", "address", str(error))
     db = node.db
     if not await db.fetch(f"{_NEWS} LIMIT 1", alerts.settle):
         return None
@@ -47,10 +47,10 @@ async def send_news(node: Node, alerts: Alerts) -> None:
     # Read again now that the turn is ours, since another producer may just have had one.
     news = [News(*row) for row in await db.fetch(_NEWS, alerts.settle)]
     if news and (refusal := await _post(url, compose(db.namespace, news))):
-        node.troubles.report("alerts", "webhook", f"The webhook {refusal}. Lapse keeps trying.")
+        node.broken.report("alerts", "webhook", f"The webhook {refusal}. Lapse keeps trying.")
         await db.execute(_NEXT_TURN, RETRY_AFTER)
         return None
-    node.troubles.clear("alerts", "webhook")
+    node.broken.clear("alerts", "webhook")
     fields = "kind", "subject", "size", "is_over"
     async with db.transaction() as session:
         await session.execute(_TOLD, *([getattr(each, name) for each in news] for name in fields))

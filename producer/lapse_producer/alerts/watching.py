@@ -1,6 +1,6 @@
 """Keeping the table of faults up to date."""
 
-from lapse_runtime.database import Database
+from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store import health
 from lapse_schemas.definitions import Alerts
 

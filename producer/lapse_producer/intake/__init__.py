@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from lapse_producer.intake import dead_letters, postponed, timers
 from lapse_producer.intake.reader import Reader
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import repeat, running, task_group
-from lapse_runtime.node import Node
 from lapse_schemas.definitions import Ref, Subscription
 
 Feed = tuple[Ref, frozenset[str]]  # a definition, and its topics
@@ -48,4 +48,4 @@ async def _follow_definitions(node: Node) -> NoReturn:
 
 async def _miss_kafka(node: Node) -> None:
     for ref, _ in _subscriptions(node):
-        node.troubles.report(ref, "intake", "It needs Kafka. Set LAPSE_KAFKA_BROKERS.")
+        node.broken.report(ref, "intake", "It needs Kafka. Set LAPSE_KAFKA_BROKERS.")

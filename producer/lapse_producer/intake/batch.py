@@ -9,9 +9,9 @@ from lapse_producer.intake.memory import Instruction
 from lapse_producer.intake.parsers import Parser
 from lapse_producer.intake.records import Record, Refused
 from lapse_producer.intake.streams import Place, Step
-from lapse_runtime.database import local_settings
-from lapse_runtime.node import Node
-from lapse_runtime.store import gate
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import local_settings
+from lapse_runtime.store import catalog_lock
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import DeadLetter
 
@@ -60,7 +60,7 @@ class Batch:
 
     async def _commit(self, settings: str, *, postponing: bool) -> None:
         async with self._node.db.transaction() as session:
-            await gate.enter(session, settings, self._revision)
+            await catalog_lock.enter(session, settings, self._revision)
             await streams.advance(session, self.steps)
             await dead_letters.add(session, self._letters)
             if postponing:

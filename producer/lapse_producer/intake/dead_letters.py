@@ -9,10 +9,11 @@ from aiokafka.errors import KafkaError
 from prometheus_client import Counter
 
 from lapse_producer.intake.records import Record, Refused
-from lapse_runtime import faults, kafka
-from lapse_runtime.database import Session
+from lapse_runtime import kafka
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
-from lapse_runtime.node import Node
+from lapse_runtime.postgres import errors
+from lapse_runtime.postgres.pool import Session
 from lapse_schemas import limits
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import DeadLetter
@@ -74,7 +75,7 @@ async def forward(node: Node) -> None:
                 await asyncio.gather(*sent.values())  # raises for those that stay
                 rows = await node.db.fetch(_OLDEST)
     except KafkaError as error:
-        problem = f"Dead letters wait in PostgreSQL: {faults.error_text(error)}"
-        node.troubles.report(topic, "forwarding", problem)
+        problem = f"Dead letters wait in PostgreSQL: {errors.error_text(error)}"
+        node.broken.report(topic, "forwarding", problem)
     else:
-        node.troubles.clear(topic, "forwarding")
+        node.broken.clear(topic, "forwarding")

@@ -8,8 +8,8 @@ from prometheus_client import Counter
 
 from lapse_producer.intake import timers
 from lapse_producer.intake.memory import Instruction
-from lapse_runtime.database import Session, local_settings
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import Session, local_settings
 
 AT_ONCE = 4_000
 # Finding the few locked timers among many takes several tries, so each must give up quickly.

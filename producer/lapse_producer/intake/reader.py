@@ -16,11 +16,12 @@ from lapse_producer.intake.parsers import CommandParser, Parser, SubscriptionPar
 from lapse_producer.intake.records import Record
 from lapse_producer.intake.streams import Overtaken, Place
 from lapse_producer.intake.topics import Topic
-from lapse_runtime import faults, kafka, metrics
+from lapse_runtime import kafka, metrics
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
 from lapse_runtime.loops import repeat, running
-from lapse_runtime.node import Node
-from lapse_runtime.store.gate import StaleCatalog
+from lapse_runtime.postgres import errors
+from lapse_runtime.store.catalog_lock import StaleCatalog
 from lapse_schemas.definitions import Commands, Ref, Subscription
 from lapse_schemas.errors import Unavailable
 
@@ -66,11 +67,11 @@ class Reader:
                         if await self._find_topics(consumer) != found:
                             raise _TopicsChanged
                         await member.check()
-                        node.troubles.clear(self._definition, "intake")
+                        node.broken.clear(self._definition, "intake")
         except _TopicsChanged:
             log.info("topics changed", definition=str(self._definition))
         except Exception as error:
-            self._report("intake", faults.error_text(error))
+            self._report("intake", errors.error_text(error))
             raise
         finally:
             for name in self._names:
@@ -81,12 +82,12 @@ class Reader:
         if missing := self._names - found.keys():
             self._report("topics", f"The topic {min(missing)} does not exist. It is awaited.")
         else:
-            self._node.troubles.clear(self._definition, "topics")
+            self._node.broken.clear(self._definition, "topics")
         return found
 
     def _report(self, part: str, problem: str) -> None:
         if self._definition in self._node.catalog.definitions:  # commands are read without one
-            self._node.troubles.report(self._definition, part, problem)
+            self._node.broken.report(self._definition, part, problem)
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -167,7 +168,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 await queue.put(batch)
 
     async def _write(self, queue: asyncio.Queue[Batch]) -> NoReturn:
-        troubles = self._node.troubles
+        broken = self._node.broken
         while True:
             batch = await queue.get()
             try:
@@ -176,15 +177,15 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._must_rewind = True
                 if isinstance(error, StaleCatalog):
                     await self._node.reload_catalog()
-                elif faults.is_outage(error):  # the heartbeat reports it; no definition is to blame
+                elif errors.is_outage(error):  # the heartbeat reports it; no definition is to blame
                     await asyncio.sleep(CHECK_INTERVAL)
-                elif not (isinstance(error, Overtaken) or faults.is_contention(error)):
-                    troubles.report(self._definition, "writing", faults.error_text(error))
+                elif not (isinstance(error, Overtaken) or errors.is_contention(error)):
+                    broken.report(self._definition, "writing", errors.error_text(error))
                     await asyncio.sleep(CHECK_INTERVAL)
             else:
                 self._written |= {step.stream: step.reached for step in batch.steps}
                 self._progressed = time.monotonic()
-                troubles.clear(self._definition, "writing")
+                broken.clear(self._definition, "writing")
             queue.task_done()
 
     async def check(self) -> None:

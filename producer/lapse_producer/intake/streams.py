@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from lapse_producer.intake.topics import Topic
-from lapse_runtime.database import Database, Session
+from lapse_runtime.postgres.pool import Database, Session
 from lapse_schemas.definitions import Ref
 from lapse_schemas.errors import Unavailable
 

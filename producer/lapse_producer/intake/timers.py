@@ -9,10 +9,10 @@ import asyncpg
 import msgspec
 
 from lapse_producer.intake.memory import Instruction, Memory
-from lapse_runtime import faults
-from lapse_runtime.clock import SECOND
-from lapse_runtime.database import GOOD_GUEST, INDEXED_PLANS, TIMEOUT, Session, local_settings
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres import errors
+from lapse_runtime.postgres.pool import GOOD_GUEST, INDEXED_PLANS, TIMEOUT, Session, local_settings
 from lapse_schemas.units import to_micros
 
 SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'5s'")
@@ -59,7 +59,7 @@ _decode = msgspec.msgpack.Decoder(Memory).decode
 
 def is_held_up(error: BaseException) -> bool:
     """Someone has locked a timer, or another reader has just heard of one for the first time."""
-    return faults.is_contention(error) or isinstance(error, asyncpg.UniqueViolationError)
+    return errors.is_contention(error) or isinstance(error, asyncpg.UniqueViolationError)
 
 
 async def carry_out(session: Session, instructions: Sequence[Instruction], now: int) -> None:
@@ -140,7 +140,7 @@ async def find_unstorable(
     except asyncpg.PostgresError as error:
         if not is_unstorable(error):
             raise
-        fault = f"PostgreSQL cannot store it: {faults.error_text(error)}."
+        fault = f"PostgreSQL cannot store it: {errors.error_text(error)}."
     if not fault:
         return {}
     if not (half := len(instructions) // 2):

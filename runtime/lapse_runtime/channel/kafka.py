@@ -11,11 +11,12 @@ from contextlib import suppress
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
-from lapse_runtime import faults, kafka, metrics
+from lapse_runtime import kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
 from lapse_runtime.channel.offsets import Offsets
 from lapse_runtime.logs import log
 from lapse_runtime.loops import repeat, running, within
+from lapse_runtime.postgres import errors
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings
 
@@ -39,7 +40,7 @@ class _Connection:
                 await kafka.ensure_topics(self._settings)
                 await use_client()
             except Exception as error:
-                self._problem = faults.error_text(error)
+                self._problem = errors.error_text(error)
                 raise
 
         async with running(repeat("kafka", connect, 0)):  # so that it is sure to end when we do

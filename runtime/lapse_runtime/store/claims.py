@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_schemas.firing import Firing, Origin
 from lapse_schemas.hints import Key
 from lapse_schemas.units import from_micros

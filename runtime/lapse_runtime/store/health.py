@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
-from lapse_runtime.database import Database
+from lapse_runtime.postgres.pool import Database
 
 
 class Stall(BaseModel):

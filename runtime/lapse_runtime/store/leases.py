@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import msgspec
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import timers
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.units import to_micros

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas import triggers
 from lapse_schemas.definitions import Schedule

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec.structs import astuple
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store import schedules
 from lapse_runtime.store.claims import Attempt, Claim

@@ -2,8 +2,8 @@
 
 import os
 
-from lapse_producer.ledger import Ledger
-from lapse_runtime.store.tables import ExpirySql
+from lapse_producer.scan.in_flight import InFlight
+from lapse_runtime.store.expiry_sql import ExpirySql
 
 
 def replace(owner, name, value):
@@ -15,4 +15,4 @@ match os.environ["SABOTAGE"]:
     case "guard":
         replace(ExpirySql, "_is_claimed", ExpirySql._has_given_key)
     case "resending":
-        replace(Ledger, "resend", lambda ledger: None)
+        replace(InFlight, "resend", lambda ledger: None)

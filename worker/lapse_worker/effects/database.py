@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import timers
 from lapse_runtime.store.claims import Claim
 from lapse_schemas import sql_text

@@ -18,9 +18,10 @@ from aiokafka.errors import (
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from lapse_runtime import faults, kafka
+from lapse_runtime import kafka
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import repeat, within
-from lapse_runtime.node import Node
+from lapse_runtime.postgres import errors
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Ref
 from lapse_schemas.errors import LapseError, Unavailable
@@ -66,17 +67,17 @@ class Publisher:
         raise Unavailable("Kafka does not answer.")
 
     def effect(self, action: str, topic: str) -> Outside:
-        troubles, subject = self._node.troubles, Ref("action", action)
+        broken, subject = self._node.broken, Ref("action", action)
 
         async def run(claims: Sequence[Claim]) -> Sequence[object]:
             results: Results = {}
             unsent = claims
             while problem := await self._try(action, topic, unsent, results):
-                troubles.report(subject, "publish", f"Events wait for Kafka. {problem}")
+                broken.report(subject, "publish", f"Events wait for Kafka. {problem}")
                 self._in_doubt.set()
                 unsent = [claim for claim in unsent if claim.row not in results]
                 await asyncio.sleep(PAUSE)
-            troubles.clear(subject, "publish")
+            broken.clear(subject, "publish")
             return [results[claim.row] for claim in claims]
 
         return Outside(run, CONCURRENCY, BATCH)
@@ -95,7 +96,7 @@ class Publisher:
         except (KafkaError, TimeoutError) as error:
             if not _may_pass(error):
                 raise
-            return faults.error_text(error)
+            return errors.error_text(error)
         return None
 
 

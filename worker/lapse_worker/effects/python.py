@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store.claims import Claim
-from lapse_worker.app import Handler, is_async
-from lapse_worker.calling import awaitable
 from lapse_worker.effects import Inside, Outside
+from lapse_worker.handlers.app import Handler, is_async
+from lapse_worker.handlers.calling import awaitable
 
 SAVEPOINTS = 60  # past 64 in one transaction, every other session's reads slow down
 JOURNALED = 150  # firings in a transaction that does without them

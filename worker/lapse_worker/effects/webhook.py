@@ -12,8 +12,8 @@ import aiohttp
 import msgspec
 from standardwebhooks import Webhook
 
+from lapse_runtime.fleet.heartbeat import VERSION
 from lapse_runtime.loops import within
-from lapse_runtime.presence import VERSION
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Action
 from lapse_schemas.definitions.endpoints import expand, signing_keys

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from lapse_runtime.database import Session
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store.claims import Attempt, Claim
-from lapse_runtime.store.tables import ExpirySql
+from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas.firing import GiveUp
 from lapse_schemas.hints import Key
 from lapse_worker.sources import Claimed, Moved

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from lapse_runtime.database import Session
-from lapse_runtime.node import Node
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import timers
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.schedules import stored_schedule
@@ -14,7 +14,7 @@ from lapse_schemas.definitions import Action
 from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
 from lapse_worker.sources import Claimed
-from lapse_worker.sources.turns import LastRun, Turn, Waiting, take_turn
+from lapse_worker.sources.overlap import LastRun, Turn, Waiting, take_turn
 
 _HINTED_SCHEDULES = """
 SELECT source, fields::text, schedule.plan, next_at, statement_timestamp()

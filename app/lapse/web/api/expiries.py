@@ -1,6 +1,7 @@
 from fastapi import APIRouter
 
-from lapse.operations import edits, expiries
+from lapse.operations import expiries
+from lapse.operations.definitions import edits
 from lapse.operations.expiries import StoredExpiry
 from lapse.operations.paging import Page, whole
 from lapse.web.access import Db, Operator

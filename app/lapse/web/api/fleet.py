@@ -1,9 +1,10 @@
 from fastapi import APIRouter
 
-from lapse.operations import status, stored
-from lapse.operations.overview import Overview, overview
+from lapse.operations.definitions import stored
 from lapse.operations.paging import Page, whole
-from lapse.operations.status import Instance, Status
+from lapse.operations.reports import status
+from lapse.operations.reports.overview import Overview, overview
+from lapse.operations.reports.status import Instance, Status
 from lapse.web.access import Db
 
 router = APIRouter(tags=["fleet"])

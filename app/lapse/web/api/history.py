@@ -1,10 +1,10 @@
 from fastapi import APIRouter
 
-from lapse.operations import changes, runs
-from lapse.operations.changes import LoggedChange
-from lapse.operations.explain import Explanation, explain
 from lapse.operations.paging import Page
-from lapse.operations.runs import Run, RunDetail
+from lapse.operations.reports import changes, runs
+from lapse.operations.reports.changes import LoggedChange
+from lapse.operations.reports.explain import Explanation, explain
+from lapse.operations.reports.runs import Run, RunDetail
 from lapse.web.access import Db
 from lapse.web.inputs import ChangeFilter, Id, RunFilter
 

@@ -1,6 +1,7 @@
 from fastapi import APIRouter, Request, Response
 
-from lapse.operations import edits, schedules
+from lapse.operations import schedules
+from lapse.operations.definitions import edits, schedule_edits
 from lapse.operations.paging import Page
 from lapse.operations.schedules import Preview, StoredSchedule
 from lapse.web.access import Db, Operator
@@ -41,7 +42,7 @@ async def put_schedule(
     """Create a schedule, or replace it. Fields that are left out get their defaults."""
     if request.headers.get("if-match") == "*" and not await schedules.named_schedules(db, [name]):
         raise Conflict(f"There is no schedule named {name!r:.120} to replace.")
-    if await edits.put_schedule(db, name, schedules.writable(name, body), actor, revision):
+    if await schedule_edits.put_schedule(db, name, schedules.writable(name, body), actor, revision):
         response.status_code = 201
     return await get_schedule(db, name, response)
 
@@ -51,13 +52,13 @@ async def patch_schedule(
     db: Db, actor: Operator, name: str, body: Body, revision: Revision, response: Response
 ) -> StoredSchedule:
     """Change some fields. Null puts one back to its default."""
-    await edits.patch_schedule(db, name, schedules.writable(name, body), actor, revision)
+    await schedule_edits.patch_schedule(db, name, schedules.writable(name, body), actor, revision)
     return await get_schedule(db, name, response)
 
 
 @router.delete("/schedules/{name}", status_code=204)
 async def delete_schedule(db: Db, actor: Operator, name: str, revision: Revision) -> None:
-    await edits.delete_schedule(db, name, actor, revision)
+    await schedule_edits.delete_schedule(db, name, actor, revision)
 
 
 @router.post("/schedules/{name}/pause")
@@ -77,7 +78,7 @@ async def resume_schedule(
 @router.post("/schedules/{name}/run", status_code=202)
 async def run_schedule(db: Db, actor: Operator, name: str) -> dict[str, str]:
     """Fire it now, once, besides its usual times."""
-    return {"queued": str(await edits.run_now(db, name, actor))}
+    return {"queued": str(await schedule_edits.run_now(db, name, actor))}
 
 
 @router.get("/groups")

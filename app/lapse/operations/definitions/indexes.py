@@ -1,0 +1,116 @@
+"""Whether an index lets an expiry be scanned cheaply, and the statements that would make one."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import asyncpg
+
+from lapse.operations.definitions.inspection import trial
+from lapse_runtime.postgres import errors
+from lapse_runtime.postgres.pool import Database, Session, local_settings
+from lapse_runtime.store import catalog_lock
+from lapse_runtime.store.expiry_sql import ExpirySql
+from lapse_schemas import sql_text
+from lapse_schemas.errors import LapseError
+
+LARGE_TABLE = 100_000
+
+# The table's partitions and then the table, each with our index and whether it is there yet.
+# The index is named after its definition, so that an interrupted build can be picked up.
+_TO_INDEX = """
+SELECT format('%I.%I', nspname, relname), relkind = 'p', quote_ident(name), index,
+       (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(index))
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace,
+     LATERAL (SELECT left(relname, 48 * length(relname) / greatest(octet_length(relname), 48))
+                     || '_lapse_' || left(md5(relname || $2), 8) AS name) named,
+     format('%I.%I', nspname, name) AS index
+WHERE pg_class.oid IN (SELECT $1::text::regclass UNION
+                       SELECT relid FROM pg_partition_tree($1::text::regclass) WHERE isleaf)
+ORDER BY 2, 1
+"""
+
+
+class IndexReport(NamedTuple):
+    is_usable: bool
+    orders_ties: bool
+    is_needed: bool  # the table is large, and has no usable index
+    statements: list[str]  # that would create the best index, if it is not there
+
+
+async def examine(session: Session, sql: ExpirySql) -> IndexReport:
+    if await _needs_no_sort(session, sql.ordered_by_index(with_key=True)):
+        return IndexReport(True, True, False, [])
+    is_usable = await _needs_no_sort(session, sql.ordered_by_index(with_key=False))
+    rows = await session.connection.fetchval(
+        f"SELECT count(*) FROM (SELECT FROM {sql.shape.table} LIMIT {LARGE_TABLE}) sample"
+    )
+    is_needed = rows >= LARGE_TABLE and not is_usable
+    return IndexReport(is_usable, False, is_needed, await _statements(session, sql))
+
+
+async def _needs_no_sort(session: Session, query: str) -> bool:
+    """The planner is the judge: only it knows whether `where` implies an index's predicate."""
+    async with trial(session):
+        off = dict.fromkeys(["enable_sort", "enable_incremental_sort", "enable_seqscan"], "off")
+        await session.execute(local_settings(**off, jit="off"))
+        plan = await session.connection.fetch(f"EXPLAIN (COSTS OFF) {query}")
+    steps = [line.strip(" ->") for [line] in plan]
+    return "Sort" not in steps and "Incremental Sort" not in steps
+
+
+async def _statements(session: Session, sql: ExpirySql) -> list[str]:
+    definition = sql.index(partial=await _can_be_partial(session, sql))
+    statements = []
+    for table, is_parent, name, index, is_valid in await session.fetch(
+        _TO_INDEX, sql.shape.table, definition
+    ):
+        # A parent's index only attaches those of its partitions, and covers partitions to come.
+        how = "INDEX" if is_parent else "INDEX CONCURRENTLY"
+        if is_valid is False:
+            statements.append(f"DROP {how} {index}")
+        if not is_valid:
+            statements.append(f"CREATE {how} {name} ON {table} {definition}")
+    return statements
+
+
+async def _can_be_partial(session: Session, sql: ExpirySql) -> bool:
+    """A predicate may hold no subquery, and no function such as now(). Try it on an empty copy."""
+    if not sql.expiry.where:
+        return False
+    try:
+        async with trial(session):
+            copy = "pg_temp.lapse_trial"
+            await session.connection.fetch(f"CREATE TABLE {copy} (LIKE {sql.shape.table})")
+            await session.connection.fetch(f"CREATE INDEX ON {copy} {sql.index(partial=True)}")
+    except asyncpg.PostgresError as error:
+        may_not_try = isinstance(error, asyncpg.InsufficientPrivilegeError)
+        where = sql.expiry.where
+        return may_not_try and not (sql_text.may_read_tables(where) or "now" in where.lower())
+    return True
+
+
+@asynccontextmanager
+async def sole_builder(db: Database) -> AsyncIterator[None]:
+    """Racing deploys take turns. They poll, since a build would wait for a blocked statement."""
+    lock = catalog_lock.lock_id(db.namespace, "indexes")
+    async with db.transaction(timeout=None) as session:
+        await session.execute(local_settings(idle_in_transaction_session_timeout=0))
+        while not await session.execute(f"SELECT WHERE pg_try_advisory_xact_lock({lock}, 0)"):
+            await asyncio.sleep(0.2)
+        yield
+
+
+async def build(db: Database, statement: str) -> None:
+    is_concurrent = statement.split()[2] == "CONCURRENTLY"
+    try:
+        async with (db.session if is_concurrent else db.transaction)(timeout=None) as session:
+            if not is_concurrent:  # writers would queue behind our wait for the lock
+                await session.execute(local_settings(lock_timeout="'1s'"))
+            await session.connection.execute(statement)
+    except asyncpg.PostgresError as error:
+        raise LapseError(
+            f"The index was not made: {errors.error_text(error).rstrip('.')}. Nothing was applied. "
+            f"Try again, or have the table's owner run:\n    {statement};"
+        ) from error

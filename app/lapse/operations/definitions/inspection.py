@@ -1,0 +1,232 @@
+"""Checking an expiry or an action's SQL against the live database."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import asyncpg
+
+from lapse_runtime.postgres import errors
+from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store.expiry_sql import ExpirySql
+from lapse_schemas import sql_text
+from lapse_schemas.definitions.expiry import DeadlineType, Expiry, KeyColumn, Shape
+from lapse_schemas.errors import Mistake, did_you_mean
+
+_INTEGERS = {"smallint", "integer", "bigint"}
+_DEADLINE_TYPES: dict[str, DeadlineType] = {
+    "timestamp with time zone": "timestamptz",
+    "timestamp without time zone": "timestamp",
+    "date": "date",
+    "integer": "bigint",
+    "bigint": "bigint",
+}
+_NEEDS = {
+    "zone": ({"timestamp", "date"}, 'has no time zone. Say which it is in: zone = "Asia/Seoul".'),
+    "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
+    "unit": ({"bigint"}, 'is a number. Say what it counts since 1970: unit = "s" or unit = "ms".'),
+}
+_EXPLAINABLE = re.compile(r"(select|insert|update|delete|merge|with)\b", re.IGNORECASE)
+_EPOCH_DIVIDE = 10**11  # the year 5138 in seconds, and 1973 in milliseconds
+
+_TABLE = """
+SELECT class.oid, format('%I.%I', nspname, relname), relkind IN ('r', 'p')
+FROM pg_class class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE class.oid = to_regclass($1)
+"""
+_TABLES = """
+SELECT oid::regclass::text FROM pg_class
+WHERE relkind IN ('r', 'p') AND NOT relispartition
+  AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', $1)
+"""
+# Types come without domain or length, so that widening a key's column cuts no key short.
+_COLUMNS = """
+WITH RECURSIVE typed AS (
+    SELECT attname, attnum, atttypid AS type FROM pg_attribute
+    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attname, attnum, typbasetype FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
+)
+SELECT attname AS name, format_type(type, -1) AS type,
+       (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index
+        WHERE indrelid = $1 AND indisprimary) AS key_place
+FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY key_place
+"""
+
+
+@asynccontextmanager
+async def trial(session: Session) -> AsyncIterator[None]:
+    """Whatever the block does is undone, and its errors do not spoil the transaction."""
+    savepoint = session.connection.transaction()
+    await savepoint.start()
+    try:
+        yield
+    finally:
+        await savepoint.rollback()
+
+
+class Inspector:
+    def __init__(self, session: Session, subject: str) -> None:
+        self.mistakes: list[Mistake] = []
+        self._session = session
+        self._subject = subject
+        self._columns: dict[str, asyncpg.Record] = {}
+
+    @asynccontextmanager
+    async def checking(self, field: str) -> AsyncIterator[None]:
+        """Take the block's SQL error, if it has one, as a mistake in `field`."""
+        try:
+            async with trial(self._session):
+                yield
+        except asyncpg.PostgresError as error:
+            if errors.is_outage(error):
+                raise
+            self._fault(field, await self._with_cure(field, error))
+
+    async def check_sql(self, sql: str) -> None:
+        connection = self._session.connection
+        for statement in sql_text.bind(sql):
+            async with self.checking("sql"):
+                await connection.prepare(statement.text, name="")
+                if _EXPLAINABLE.match(statement.text):  # only this checks privileges
+                    nulls = [None] * len(statement.parameters)
+                    await connection.fetch(f"EXPLAIN {statement.text}", *nulls)
+
+    async def find_shape(self, expiry: Expiry) -> Shape | None:
+        """The shape of the expiry's table, if nothing about it is amiss."""
+        if not (table := await self._find_table(expiry.table)):
+            return None
+        key = tuple(
+            KeyColumn(name, "bigint" if column["type"] in _INTEGERS else column["type"])
+            for name, column in self._columns.items()
+            if column["key_place"] is not None
+        )
+        if not key:
+            self._fault("table", f"{table} has no primary key. Add one, to tell its rows apart.")
+        for name in (column.name for column in key if column.type.endswith(("[]", "jsonb"))):
+            self._fault(
+                "table", f"its key has {name}, an array or JSON. Use a key of plain values."
+            )
+        deadline = self._find_column("deadline", expiry.deadline)
+        deadline_type = self._check_deadline(expiry, deadline) if deadline else None
+        columns = [self._find_column("columns", name) for name in expiry.columns]
+        await self._check_clauses(expiry, table)
+        if deadline and deadline_type == "bigint" and expiry.unit and self._is_sound("table"):
+            await self._check_unit(expiry, table, deadline)
+        if expiry.zone:  # the server's list of zones may be older than ours
+            async with self.checking("zone"):
+                await self._session.execute("SELECT now() AT TIME ZONE $1", expiry.zone)
+        if self.mistakes or not (deadline and deadline_type):
+            return None
+        return Shape(table, key, deadline, deadline_type, tuple(filter(None, columns)))
+
+    async def check_claim(self, sql: ExpirySql) -> None:
+        async with self.checking("table"):
+            await self._session.connection.fetch(sql.lock, [])
+            await self._session.connection.fetch(sql.read, [], [])
+            if not sql.expiry.is_reminder:
+                await self._session.connection.prepare(sql.change, name="")
+
+    async def _find_table(self, written: str) -> str | None:
+        async with self.checking("table"):
+            if not (found := await self._session.fetchrow(_TABLE, written)):
+                cure = did_you_mean(written, await self._tables(), key=_bare_name)
+                self._fault("table", f"there is no table {written!r}.{cure}")
+            elif not found[2]:
+                self._fault("table", f"{found[1]} is not a table. Name the table behind it.")
+            else:
+                await self._session.execute("SET LOCAL search_path = ''")  # to qualify types
+                columns = await self._session.fetch(_COLUMNS, found[0])
+                self._columns = {column["name"]: column for column in columns}
+                return str(found[1])
+        return None
+
+    def _find_column(self, field: str, written: str) -> str | None:
+        name = written.strip().strip('"')
+        alike = [column for column in self._columns if column.lower() == name.lower()]
+        if written in self._columns or name in self._columns:
+            return written if written in self._columns else name
+        if len(alike) == 1:
+            return alike[0]
+        self._fault(field, f"there is no column {written!r}.{did_you_mean(name, self._columns)}")
+        return None
+
+    def _check_deadline(self, expiry: Expiry, column: str) -> DeadlineType | None:
+        stored_as = self._columns[column]["type"]
+        if not (deadline_type := _DEADLINE_TYPES.get(stored_as)):
+            self._fault(
+                "deadline",
+                f"{column} is {stored_as}. It must be timestamptz, timestamp, date or an integer.",
+            )
+            return None
+        for field, (types, cure) in _NEEDS.items():
+            if deadline_type in types and not getattr(expiry, field):
+                self._fault(field, f"is required, because {column} {cure}")
+            elif deadline_type not in types and getattr(expiry, field) and field != "zone":
+                self._fault(field, f"does not apply to {column}, which is {stored_as}. Remove it.")
+        return deadline_type
+
+    async def _check_clauses(self, expiry: Expiry, table: str) -> None:
+        """EXPLAIN also checks privileges and row security, and changes nothing."""
+        statements = {
+            "table": f"SELECT FROM {table}",
+            "where": expiry.where and f"SELECT FROM {table} WHERE ({expiry.where}\n)",
+            "set": expiry.set and f"UPDATE {table} SET {expiry.set}\n WHERE false",
+            "delete": expiry.delete and f"DELETE FROM {table} WHERE false",
+        }
+        for field, statement in statements.items():
+            if statement and self._is_sound("table"):
+                async with self.checking(field):
+                    await self._session.connection.fetch(f"EXPLAIN {statement}")
+
+    async def _check_unit(self, expiry: Expiry, table: str, column: str) -> None:
+        """Seconds read as milliseconds all lie in 1970, so every row would fire at once."""
+        name = sql_text.quote_name(column)
+        async with self.checking("unit"):
+            typical = await self._session.connection.fetchval(
+                f"""
+                SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY {name})
+                FROM (SELECT {name} FROM {table} LIMIT 1000) sample
+                WHERE {name} BETWEEN {_EPOCH_DIVIDE // 1000} AND {_EPOCH_DIVIDE * 100}"""
+            )
+            if typical and expiry.unit != (unit := "s" if typical < _EPOCH_DIVIDE else "ms"):
+                self._fault(
+                    "unit", f'{column} holds values such as {typical}. Write unit = "{unit}".'
+                )
+
+    async def _with_cure(self, field: str, error: asyncpg.PostgresError) -> str:
+        problem, text = error.args[0], errors.error_text(error).rstrip(".")
+        name = quoted[1] if (quoted := re.search(r'"([^"]+)"', problem)) else ""
+        match error:
+            case asyncpg.UndefinedColumnError() if "Perhaps" not in text:
+                columns = (c if c.islower() else sql_text.quote_name(c) for c in self._columns)
+                cure = did_you_mean(name, columns, key=_bare_name)
+                return f"{text}.{cure or ' If it is text, put it in single quotes.'}"
+            case asyncpg.UndefinedTableError():
+                return f"{text}.{did_you_mean(name, await self._tables(), key=_bare_name)}"
+            case asyncpg.InvalidNameError():
+                return f"""{text}. Spell it as in SQL, such as table = 'shop."Gift Cards"'."""
+            case asyncpg.LockNotAvailableError():
+                return "cannot be checked while another session locks the table. Try again later."
+            case asyncpg.InsufficientPrivilegeError() if "row-level security" in problem:
+                return f"{problem}. Give Lapse's database role BYPASSRLS."
+            case asyncpg.InsufficientPrivilegeError() if field == "sql":
+                return f"{text}. Grant it to Lapse's database role."
+            case asyncpg.InsufficientPrivilegeError():
+                return f"{text}. Grant Lapse's role SELECT and UPDATE (and DELETE to delete)."
+        if field == "sql" and re.search(r"operator does not exist.* text|of type text", problem):
+            return f"{problem}. Note that :key is text; cast it, as in :key::bigint."
+        return f"{text}."
+
+    async def _tables(self) -> list[str]:
+        return [name for [name] in await self._session.fetch(_TABLES, self._session.namespace)]
+
+    def _is_sound(self, field: str) -> bool:
+        return all(mistake.field != field for mistake in self.mistakes)
+
+    def _fault(self, field: str, message: str) -> None:
+        self.mistakes.append(Mistake(self._subject, field, message))
+
+
+def _bare_name(table: str) -> str:
+    return table.rpartition(".")[2].strip('"').lower()

@@ -1,0 +1,94 @@
+"""Creating, editing, deleting and running schedules by hand."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lapse.operations.definitions import replanning, stored
+from lapse.operations.definitions.change import Change, Stored, differing
+from lapse.operations.definitions.edits import resolve
+from lapse.operations.definitions.stored import Actor
+from lapse_runtime.postgres.pool import Database
+from lapse_runtime.store.schedules import Slot, add_slots
+from lapse_schemas.definitions import Fields, Ref, Schedule
+from lapse_schemas.definitions.base import check_name
+from lapse_schemas.errors import Conflict, Invalid, Mistake
+
+_TRIGGERS = ("cron", "every", "delay")
+
+
+async def put_schedule(
+    db: Database, name: str, fields: Fields, actor: Actor, revision: int | None = None
+) -> bool:
+    """Create or replace a schedule, and say whether it is new.
+
+    Here and below, `revision` is the one that the editor last saw; 0 means "must not exist".
+    """
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise Invalid(Mistake("", "name", str(error))) from None
+    return await _edit_schedule(db, name, lambda _: fields, actor, revision, may_create=True)
+
+
+async def patch_schedule(
+    db: Database, name: str, patch: Fields, actor: Actor, revision: int | None = None
+) -> None:
+    """None puts a field back to its default. A new trigger replaces the old one."""
+
+    def patched(fields: Fields) -> Fields:
+        replaced = _TRIGGERS if any(patch.get(trigger) for trigger in _TRIGGERS) else ()
+        kept = {field: value for field, value in fields.items() if field not in replaced}
+        return {
+            field: value
+            for field, value in (kept | patch).items()
+            if field not in patch or value is not None or field not in Schedule.model_fields
+        }
+
+    await _edit_schedule(db, name, patched, actor, revision)
+
+
+async def delete_schedule(
+    db: Database, name: str, actor: Actor, revision: int | None = None
+) -> None:
+    await _edit_schedule(db, name, lambda _: None, actor, revision)
+
+
+async def _edit_schedule(
+    db: Database,
+    name: str,
+    edit: Callable[[Fields], Fields | None],
+    actor: Actor,
+    revision: int | None,
+    may_create: bool = False,
+) -> bool:
+    async with stored.changing(db) as session:
+        ref = Ref("schedule", name) if may_create else await resolve(session, name, ["schedule"])
+        old = (await stored.load(session, "kind = $1 AND name = $2", *ref)).get(ref, Stored())
+        if revision is not None and revision != (old.revision if old.fields else 0):
+            raise Conflict(f"Someone else has changed {ref} since you read it. Read it again.")
+        written = edit(old.fields or {})
+        schedule = None if written is None else Schedule.parse(written, str(ref))
+        change = Change(ref, old, replace(old, fields=schedule.fields() if schedule else None))
+        now = await session.fetchval("SELECT now()")
+        mistakes = await replanning.mistakes(session, [change], now)
+        if schedule and schedule.action not in (known := await stored.known_actions(session)):
+            mistakes.append(stored.unknown_action(str(ref), "action", schedule.action, known))
+        if mistakes:
+            raise Invalid(*mistakes)
+        if differing(old.fields or {}, change.new.fields or {}):
+            await stored.write(session, [change], actor)
+        return old.fields is None
+
+
+async def run_now(db: Database, name: str, actor: Actor) -> Ref:
+    """One extra firing, even of a paused schedule. It waits for a run that it may not overlap."""
+    async with db.transaction() as session:
+        ref = await resolve(session, name, ["schedule"])
+        for found in (await stored.load(session, "kind = $1 AND name = $2", *ref)).values():
+            schedule, now = (
+                Schedule.parse(found.fields or {}),
+                await session.fetchval("SELECT now()"),
+            )
+            await add_slots(session, [Slot(ref.name, schedule, None, now)])
+        await stored.log_changes(session, actor, [("run", str(ref), None, None)])
+        return ref

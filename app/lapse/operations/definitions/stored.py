@@ -1,0 +1,121 @@
+"""Reading and writing stored definitions, with all that must follow a change."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import asyncpg
+import msgspec
+
+from lapse.operations.definitions import replanning
+from lapse.operations.definitions.change import Change, Stored
+from lapse_runtime.postgres.pool import Database, Session
+from lapse_runtime.store import catalog_lock
+from lapse_runtime.store.catalog import announce_change
+from lapse_schemas.definitions import Fields, Ref, Shape
+from lapse_schemas.definitions.endpoints import redacted
+from lapse_schemas.errors import Mistake, did_you_mean
+
+
+class Actor(NamedTuple):
+    name: str
+    via: str  # apply, cli, api or console
+
+
+@asynccontextmanager
+async def changing(db: Database, timeout: float = 30) -> AsyncIterator[Session]:
+    """A transaction for changing definitions, one at a time. When it is over, they are in force."""
+    async with db.transaction(timeout) as session:
+        lock = catalog_lock.lock_id(db.namespace, "definitions")
+        await session.execute(f"SELECT pg_advisory_xact_lock({lock}, 0)")
+        yield session
+    await catalog_lock.wait_for_earlier_claims(db)
+
+
+async def load(session: Session, condition: str = "true", *arguments: object) -> dict[Ref, Stored]:
+    rows = await session.fetch(
+        f"""
+        SELECT kind, name, fields::text, applied::text, shape::text, revision
+        FROM lapse.definition WHERE {condition}""",
+        *arguments,
+    )
+    return {Ref(row["kind"], row["name"]): _from_row(row) for row in rows}
+
+
+def _from_row(row: asyncpg.Record) -> Stored:
+    fields, applied = (msgspec.json.decode(row[name] or "null") for name in ("fields", "applied"))
+    shape = msgspec.json.decode(row["shape"] or "null", type=Shape | None)
+    return Stored(fields, applied, shape, row["revision"])
+
+
+async def known_actions(session: Session) -> set[str]:
+    return {name for [name] in await session.fetch("SELECT name FROM lapse.action")}
+
+
+def unknown_action(subject: str, field: str, action: str, known: set[str]) -> Mistake:
+    cure = did_you_mean(action, known) or (
+        f" Define [action.{action}], or for a Python action set LAPSE_APP or start its worker."
+    )
+    return Mistake(subject, field, f"there is no action {action!r}.{cure}")
+
+
+async def write(session: Session, changes: Sequence[Change], actor: Actor) -> None:
+    gone = [change for change in changes if change.new.fields is None and not change.new.applied]
+    await session.executemany(
+        "DELETE FROM lapse.definition WHERE kind = $1 AND name = $2", [each.ref for each in gone]
+    )
+    await session.executemany(
+        """
+        INSERT INTO lapse.definition (kind, name, fields, applied, shape)
+        VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (kind, name) DO UPDATE
+        SET fields = $3, applied = $4, shape = $5, revision = DEFAULT, updated_at = now()""",
+        [
+            (*ref, _json(new.fields), _json(new.applied), _json(new.shape))
+            for ref, _, new in changes
+            if new.fields is not None or new.applied
+        ],
+    )
+    edits = [each for each in changes if _json(each.old.fields) != _json(each.new.fields)]
+    await log_changes(
+        session,
+        actor,
+        [(each.verb, str(each.ref), each.old.fields, each.new.fields) for each in edits],
+    )
+    await replanning.replan(session, edits)
+    await _forget_rows(session, [each for each in edits if each.ref.kind == "expiry"])
+    if any(each.ref.kind != "schedule" for each in changes):
+        await announce_change(session)
+
+
+async def log_changes(
+    session: Session, actor: Actor, changes: Sequence[tuple[str, str, Fields | None, Fields | None]]
+) -> None:
+    """Each change is its verb, its subject, and the fields before and after."""
+    await session.executemany(
+        """
+        INSERT INTO lapse.change (actor, via, verb, subject, before, after)
+        VALUES ($1, $2, $3, $4, $5, $6)""",
+        [
+            (*actor, verb, subject, *(_json(fields and redacted(fields)) for fields in sides))
+            for verb, subject, *sides in changes
+        ],
+    )
+
+
+async def _forget_rows(session: Session, edits: list[Change]) -> None:
+    """Marks and parked rows mean nothing once an expiry is gone, or watches something else."""
+    if names := [ref.name for ref, old, new in edits if not watches_the_same(old.shape, new.shape)]:
+        await session.execute("DELETE FROM lapse.mark WHERE expiry = ANY ($1)", names)
+        await session.execute(
+            "DELETE FROM lapse.failure WHERE source = ANY ($1) AND marked_deadline IS NOT NULL",
+            names,
+        )
+
+
+def watches_the_same(old: Shape | None, new: Shape | None) -> bool:
+    return bool(old and new and (old.table, old.deadline) == (new.table, new.deadline))
+
+
+def _json(value: Any) -> str | None:
+    return None if value is None else msgspec.json.encode(value, order="sorted").decode()

@@ -1,0 +1,1 @@
+"""What an installation is doing and has done, read from the database alone."""

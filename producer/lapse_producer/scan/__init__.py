@@ -1,0 +1,1 @@
+"""Finding deadlines that are about to fall due, and sending them to workers."""

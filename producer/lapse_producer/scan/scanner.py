@@ -1,0 +1,194 @@
+"""Finding one source's deadlines, in three lanes.
+
+- Fresh: a pass over the next few seconds as they come into view, and frequent ones over the moment
+  around now, which catch rows that were inserted, committed or shortened at the last instant.
+- Crowd: a page of rows due at about one time is not read again and again. Its stretch of time is
+  fenced off and walked once, with a cursor.
+- Backlog: a sweep over all that is older, which then rests.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lapse_producer.scan.in_flight import InFlight
+from lapse_producer.scan.pages import BEGINNING, Stretch, read_page
+from lapse_producer.scan.rate_limit import RateLimit
+from lapse_runtime import metrics
+from lapse_runtime.channel import Outlet
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.store.scan_sql import DeadlineSql
+from lapse_schemas.hints import Key, Lane, SourceId
+from lapse_schemas.units import per_second
+
+LOOK_BACK = 2 * SECOND
+NEAR = SECOND // 5
+LOOK_AHEAD = 5 * SECOND
+CROWD_SPAN = SECOND // 20
+IDLE_SWEEPS_A_SECOND = 60  # for all sources together
+PAGE = 4_000
+UNORDERED_PAGE = 100_000  # where the index leaves ties unordered, each page costs a sort of them
+
+# Bounds on what is sent and not yet answered.
+FRESH_KEYS = 150_000
+FRESH_BATCHES = 300
+DUE_BATCHES_PER_WORKER = 16
+MOST_BYTES = 16 * 2**20
+MOST_CROWDS = 200
+
+
+class Window(NamedTuple):
+    """Due times, from now."""
+
+    after: int
+    until: int
+
+
+AROUND_NOW = Window(-LOOK_BACK, NEAR)
+AHEAD = Window(NEAR, LOOK_AHEAD)
+
+
+class Scanner:
+    def __init__(self, node: Node, outlet: Outlet, source: SourceId, sql: DeadlineSql) -> None:
+        self.sql = sql
+        self.in_flight = InFlight(node, outlet, source)
+        self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the supervisor has seen a row
+        self._node = node
+        self._source = source
+        self._rate_limit: RateLimit | None = None
+        if rate := sql.expiry.rate:
+            producers = sum(
+                peer.role in {"producer", "standalone"} for peer in node.heartbeat.peers
+            )
+            self._rate_limit = RateLimit(per_second(rate), may_be_handed_over=producers > 1)
+        self._crowds: list[Stretch] = []
+        self._sweep: Stretch | None = None
+        self._sweep_rest = 0.0
+        self._next_sweep = 0.0
+        self._next_near = 0.0
+        self._seen_ahead = 0
+
+    @property
+    def is_walking(self) -> bool:
+        return bool(self._crowds or self._sweep)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.sighted) or self.is_walking or time.monotonic() >= self._next_sweep
+
+    async def run_once(self) -> bool:
+        """Read a bounded amount, and say whether there is more to read at once."""
+        self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
+        if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
+            await self._scan_near()
+        if AHEAD in self.sighted:
+            await self._scan_ahead()
+        crowd = next((crowd for crowd in self._crowds if not crowd.exhausted), None)
+        more_of_crowds = bool(crowd and await self._walk(crowd, "crowd"))
+        return await self._sweep_backlog() or more_of_crowds
+
+    async def _scan_near(self) -> None:
+        self.sighted.remove(AROUND_NOW)
+        started, now = time.monotonic(), self._node.clock.micros()
+        await self._scan_fresh(now - LOOK_BACK, now + NEAR, share=1)
+        self._next_near = time.monotonic() + min(3 * (time.monotonic() - started), 0.5)
+
+    async def _scan_ahead(self) -> None:
+        self.sighted.remove(AHEAD)
+        now = self._node.clock.micros()
+        if not self._rate_limit:
+            await self._scan_fresh(max(self._seen_ahead, now + NEAR), now + LOOK_AHEAD, share=0.6)
+            self._seen_ahead = now + LOOK_AHEAD
+
+    async def _scan_fresh(self, after: int, until: int, share: float) -> None:
+        """What this leaves out for want of room is found by a later pass, or by the sweep."""
+        gaps = list(self._between_crowds(after, until))
+        while gaps and self._has_fresh_room(share):
+            keys, dues = await self._read(gaps[0], PAGE, "fresh")
+            crowd_ends = max(dues[0], self._node.clock.micros()) + CROWD_SPAN if dues else 0
+            if not gaps[0].exhausted and dues[-1] <= crowd_ends:
+                if len(self._crowds) >= MOST_CROWDS:
+                    return
+                crowd = Stretch(dues[0] - 1, min(crowd_ends, gaps[0].until))
+                self._crowds = sorted([*self._crowds, crowd], key=lambda each: each.after)
+                gaps = list(self._between_crowds(crowd.until, until))
+                continue
+            keys, dues = self._unsent(keys, dues)
+            if allowed := self._allowed(len(keys)):
+                self._emit("fresh", keys[:allowed], dues[:allowed])
+            if gaps[0].exhausted:
+                del gaps[0]
+
+    def _between_crowds(self, after: int, until: int) -> Iterator[Stretch]:
+        for crowd in self._crowds:
+            if after < min(crowd.after, until):
+                yield Stretch(after, min(crowd.after, until))
+            after = max(after, crowd.until)
+        if after < until:
+            yield Stretch(after, until)
+
+    def _has_fresh_room(self, share: float) -> bool:
+        return (
+            self.in_flight.keys["fresh"] < FRESH_KEYS * share
+            and self.in_flight.batches["fresh"] < FRESH_BATCHES * share
+            and self._allowed(1) > 0
+        )
+
+    async def _sweep_backlog(self) -> bool:
+        if not self._sweep:
+            if time.monotonic() < self._next_sweep:
+                return False
+            self._sweep, self._sweep_rest = Stretch(BEGINNING, BEGINNING), 0.0
+        sweep, started = self._sweep, time.monotonic()
+        more = False
+        if not sweep.exhausted:
+            fresh_from = self._node.clock.micros() - LOOK_BACK
+            sweep.until = min([fresh_from, *(crowd.after for crowd in self._crowds[:1])])
+            more = await self._walk(sweep, "backlog")
+            # Full pages are useful work. The last one is the cost of looking, and earns the rest.
+            self._sweep_rest += (time.monotonic() - started) * (20 if sweep.exhausted else 1)
+        if sweep.is_over:
+            self._sweep = None
+            least_rest = max(0.4, len(self._node.catalog.sources) / IDLE_SWEEPS_A_SECOND)
+            self._next_sweep = time.monotonic() + min(max(least_rest, self._sweep_rest), 30)
+        return more
+
+    async def _walk(self, stretch: Stretch, lane: Lane) -> bool:
+        """Read and send the next page, if there is room, and say whether it did."""
+        is_due = stretch.after < self._node.clock.micros()
+        window = DUE_BATCHES_PER_WORKER * max(1, len(self.in_flight.workers()))
+        # A crowd yet to come may not use up the room of what is due.
+        is_full = stretch.unanswered >= window if is_due else self.in_flight.bytes > MOST_BYTES
+        limit = self._allowed(PAGE if self.sql.shape.index_orders_ties else UNORDERED_PAGE)
+        if is_full or not limit:
+            return False
+        keys, dues = self._unsent(*await self._read(stretch, limit, lane))
+        for start in range(0, len(keys), PAGE):
+            self._emit(lane, keys[start : start + PAGE], dues[start : start + PAGE], stretch)
+        return True
+
+    async def _read(self, stretch: Stretch, limit: int, lane: Lane) -> tuple[list[Key], list[int]]:
+        started, node = time.monotonic(), self._node
+        page = await read_page(node.db, self.sql, stretch, limit, node.clock.micros())
+        metrics.SCAN_SECONDS.labels(self._source, lane).inc(time.monotonic() - started)
+        return page
+
+    def _unsent(self, keys: list[Key], dues: list[int]) -> tuple[list[Key], list[int]]:
+        sent = self.in_flight.fresh_dues
+        if sent.keys().isdisjoint(keys):
+            return keys, dues
+        unsent = [(key, due) for key, due in zip(keys, dues, strict=True) if sent.get(key) != due]
+        return [key for key, _ in unsent], [due for _, due in unsent]
+
+    def _allowed(self, wanted: int) -> int:
+        if not self._rate_limit:
+            return wanted
+        return min(wanted, self._rate_limit.available(self.in_flight.keys.total()))
+
+    def _emit(
+        self, lane: Lane, keys: list[Key], dues: list[int], of: Stretch | None = None
+    ) -> None:
+        if self._rate_limit:
+            self._rate_limit.spend(len(keys))
+        self.in_flight.emit(lane, keys, dues, of)

@@ -1,0 +1,1 @@
+"""Connections to PostgreSQL, their errors, and the schema's migrations."""

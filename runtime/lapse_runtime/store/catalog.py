@@ -1,0 +1,111 @@
+"""A process's copy of the definitions. Schedules, which may be many, are read when needed."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+
+from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store.expiry_sql import ExpirySql
+from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
+from lapse_schemas.definitions import MODELS, Action, Definition, Expiry, Kind, Ref, Shape
+from lapse_schemas.errors import Invalid
+from lapse_schemas.hints import SourceId
+
+D = TypeVar("D", bound=Definition)
+
+# One statement, so that the revision and what it stands for come from one snapshot.
+_LOAD = """
+SELECT id::text, catalog_revision,
+       (SELECT json_agg(json_build_array(kind, name, fields, shape)) FROM lapse.definition
+        WHERE (kind < 'schedule' OR kind > 'schedule') AND fields IS NOT NULL),
+       (SELECT json_object_agg(name, transactional) FROM lapse.handler)
+FROM lapse.installation
+"""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    namespace: str
+    installation: str = ""
+    revision: int = 0
+    definitions: dict[Ref, Definition] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    handlers: dict[str, bool] = field(default_factory=dict)  # name: whether it is transactional
+    unreadable: dict[Ref, str] = field(default_factory=dict)
+
+    @classmethod
+    async def load(cls, session: Session) -> "Catalog":
+        [(installation, revision, rows, handlers)] = await session.fetch(_LOAD)
+        catalog = cls(session.namespace, installation, revision)
+        catalog.handlers.update(msgspec.json.decode(handlers or "{}"))
+        for kind, name, fields, shape in msgspec.json.decode(rows or "[]"):
+            try:
+                catalog.definitions[Ref(kind, name)] = MODELS[kind].parse(fields)
+            except Invalid as error:
+                catalog.unreadable[Ref(kind, name)] = str(error)
+            if shape:
+                catalog.shapes[name] = msgspec.convert(shape, Shape)
+        return catalog
+
+    def all(self, kind: Kind, model: type[D]) -> dict[str, D]:
+        return {
+            ref.name: definition
+            for ref, definition in self.definitions.items()
+            if ref.kind == kind and isinstance(definition, model)
+        }
+
+    @cached_property
+    def actions(self) -> dict[str, Action]:
+        return dict.fromkeys(self.handlers, Action()) | self.all("action", Action)
+
+    @cached_property
+    def expiries(self) -> dict[str, ExpirySql]:
+        return {
+            name: ExpirySql(self.namespace, name, expiry, self.shapes[name])
+            for name, expiry in self.all("expiry", Expiry).items()
+        }
+
+    @cached_property
+    def sources(self) -> dict[SourceId, DeadlineSql]:
+        """Everything that has deadlines and is not paused."""
+        timers = {
+            SourceId("action", name): timers_of(self.namespace, name) for name in self.actions
+        }
+        return timers | {
+            SourceId("expiry", name): sql
+            for name, sql in self.expiries.items()
+            if sql.expiry.enabled
+        }
+
+    def is_transactional(self, action: str) -> bool:
+        kind = self.actions[action].kind
+        return kind == "sql" or (kind == "python" and self.handlers.get(action, False))
+
+    def action_run_by(self, source: SourceId) -> str | None:
+        """The action that claiming runs. An expiry's outside effect runs later, as a timer."""
+        if source.kind == "action":
+            return source.name
+        action = self.expiries[source.name].expiry.action
+        return action if action and self.is_transactional(action) else None
+
+
+async def announce_change(session: Session) -> None:
+    """Make every process reload, and every later claim notice that its copy is old."""
+    await session.execute("UPDATE lapse.installation SET catalog_revision = catalog_revision + 1")
+
+
+async def register_handlers(session: Session, transactional: dict[str, bool]) -> None:
+    changed = await session.execute(
+        """
+        INSERT INTO lapse.handler
+        SELECT * FROM unnest($1::text[], $2::boolean[]) ORDER BY 1
+        ON CONFLICT (name) DO UPDATE SET transactional = excluded.transactional
+        WHERE handler.transactional <> excluded.transactional
+        """,
+        list(transactional),
+        list(transactional.values()),
+    )
+    if changed:
+        await announce_change(session)

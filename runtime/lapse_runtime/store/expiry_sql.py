@@ -1,0 +1,207 @@
+"""The statements that lock, read and change the rows of a user's table."""
+
+from datetime import timedelta
+from functools import cached_property
+
+from lapse_runtime.store.scan_sql import NOW, DeadlineSql
+from lapse_schemas import sql_text
+from lapse_schemas.sql_text import quote_name, quote_text
+
+SMALL_TABLE_BYTES = 512 * 1024
+
+
+class ExpirySql(DeadlineSql):
+    """Also claims and changes a user's rows, given their keys as $1."""
+
+    @cached_property
+    def planning(self) -> str:
+        """Keep no plan that was made while the table was small, as a partitioned one always looks.
+
+        On a few pages any index is as good as the key's, and the table may fill within seconds.
+        """
+        return f"""
+            SELECT set_config('plan_cache_mode', 'force_custom_plan', true)
+            WHERE pg_relation_size({quote_text(self.shape.table)}) < {SMALL_TABLE_BYTES};"""
+
+    @cached_property
+    def can_change_directly(self) -> bool:
+        """Whether one statement is enough. After a wait for a lock, a subquery would be stale."""
+        expiry = self.expiry
+        if expiry.action or sql_text.may_read_tables(expiry.where or ""):
+            return False
+        return bool(expiry.delete or expiry.where)  # otherwise each row is a renewal
+
+    @cached_property
+    def change_directly(self) -> str:
+        """Change the due rows and record them under worker $2, without locking them first.
+
+        This stands only if every row has left `where` with its due time still in [$3, $4], as
+        hinted. The last column says so. The keys come back if there are fewer than $5.
+        """
+        return self._change_and_record(self._is_claimed)
+
+    @cached_property
+    def change_range_directly(self) -> str:
+        """The same for the integer keys from $1[1] to $1[2]: one index descent, not one a row."""
+        in_range = f"{self._key_columns[0]} BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[2]"
+        guard = " AND ".join([self._is_due_as_hinted, *self._is_claimable])
+        return self._change_and_record(f"{in_range} AND CASE WHEN {guard} THEN true END")
+
+    @property
+    def _is_due_as_hinted(self) -> str:
+        return f"{self._due_at} BETWEEN $3 AND $4"
+
+    def _change_and_record(self, rows: str) -> str:
+        as_hinted = self._is_due_as_hinted
+        is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
+        return f"""
+            WITH changed AS (
+                {self._change} WHERE {rows}
+                RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
+            ), batch AS (
+                SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
+                       min(due_at) AS earliest, max(due_at) AS latest, bool_and(is_plain) AS stands
+                FROM changed
+            ), recorded AS (
+                INSERT INTO "{self.namespace}".run (started_at, earliest_due_at, size, origin,
+                                                    source, outcome, worker, keys, due_ats)
+                SELECT {NOW}, earliest, size, 'expiry', {quote_text(self.name)}, 'done', $2,
+                       keys::text[], CASE WHEN earliest < latest THEN due_ats END
+                FROM batch WHERE size > 0
+            )
+            SELECT size, CASE WHEN size < $5 THEN keys END, stands IS NOT FALSE
+            FROM batch"""
+
+    @cached_property
+    def lock(self) -> str:
+        """Lock the due rows whose keys are in $1, and return their addresses as two arrays."""
+        # FOR UPDATE would also block inserts of the row's children.
+        strength = "UPDATE" if self.expiry.delete else "NO KEY UPDATE"
+        return f"""
+            SELECT array_agg(relation), array_agg(tid) FROM (
+                SELECT {self._address} FROM {self.shape.table} WHERE {self._is_claimed}
+                FOR {strength} SKIP LOCKED
+            ) locked (relation, tid)"""
+
+    @cached_property
+    def read(self) -> str:
+        """Check the rows at addresses $1, $2 on a new snapshot.
+
+        Each comes back as its address, key, firing id, due time, failures and payload.
+        """
+        identity = f"{quote_text(self.name)} || ' ' || {self._due_micros} || ' ' || {self._key}"
+        columns = ", ".join(map(self._qualified, self.shape.columns))
+        payload = (
+            f"(SELECT to_json(payload.*) FROM (SELECT {columns}) payload)" if columns else "'{}'"
+        )
+        return f"""
+            SELECT {self._address}, {self._key},
+                   encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16), 'hex')::uuid::text,
+                   {self._due_at},
+                   CASE WHEN {self._has_marks}
+                        THEN coalesce((SELECT lapse_mark.failures {self._mark}), 0) ELSE 0 END,
+                   {payload}::text
+            FROM {self.shape.table} WHERE {self._is_locked_and_due} ORDER BY 5"""
+
+    @cached_property
+    def change(self) -> str:
+        """Change the rows at addresses $1, $2 that are still due.
+
+        Returns how many changed, how many should have, and the key and due time of those still
+        pending. The due time is NULL for a deadline "renewed" to now(), which is always due.
+        """
+        renewed = self._due_at
+        if self.expiry.offset <= timedelta(0):
+            renewed = f"CASE WHEN {self._deadline} <> now() THEN {renewed} END"
+        still = f"{self._column} IS NOT NULL AND {self._where}" if self.expiry.set else "false"
+        return f"""
+            WITH lapse_changed AS (
+                {self._change} WHERE {self._is_locked_and_due}
+                RETURNING {self._key} AS key, {renewed} AS due_at, {still} AS is_pending
+            )
+            SELECT count(*),
+                   CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE (
+                       SELECT count(*) FROM {self.shape.table} WHERE {self._is_locked_and_due}
+                   ) END,
+                   array_agg(key) FILTER (WHERE is_pending),
+                   array_agg(due_at) FILTER (WHERE is_pending)
+            FROM lapse_changed"""
+
+    @cached_property
+    def inspect(self) -> str:
+        """One row's key, due time (NULL if none), whether it matches `where`, and its mark."""
+        return f"""
+            SELECT {self._key}::text, CASE WHEN {self._column} IS NOT NULL THEN {self._due_at} END,
+                   {self._where} IS TRUE, (SELECT to_json(lapse_mark.*) {self._mark})
+            FROM {self.shape.table} WHERE {self._has_given_key}"""
+
+    @property
+    def summary(self) -> str:
+        """What happens to a due row, for a person to read."""
+        due = f"{quote_name(self.shape.deadline)} <= {self._as_stored('now()')}"
+        verb = f"SELECT FROM {self.shape.table}" if self.expiry.is_reminder else self._change
+        where = f"({sql_text.one_line(self.expiry.where)}) AND " if self.expiry.where else ""
+        return f"{sql_text.one_line(verb)}\nWHERE {where}{due}"
+
+    def ordered_by_index(self, *, with_key: bool) -> str:
+        """A query whose plan shows whether an index can serve the scan."""
+        return f"""
+            SELECT FROM {self.shape.table} WHERE {self._index_up_to(NOW)} AND {self._where}
+            ORDER BY {self._order if with_key else self._column} LIMIT 1"""
+
+    def index(self, *, partial: bool) -> str:
+        """The index that serves the scan best, as what follows the table in CREATE INDEX."""
+        names = dict.fromkeys([self.shape.deadline, *(column.name for column in self.shape.key)])
+        predicate = f" WHERE {sql_text.one_line(self.expiry.where or '')}" if partial else ""
+        return f"({', '.join(map(quote_name, names))}){predicate}"
+
+    @property
+    def _change(self) -> str:
+        if self.expiry.delete:
+            return f"DELETE FROM {self.shape.table}"
+        return f"UPDATE {self.shape.table} SET {self.expiry.set}\n"
+
+    @property
+    def _is_claimed(self) -> str:
+        return f"{self._has_given_key} AND {self._guard}"
+
+    @property
+    def _address(self) -> str:
+        """Where a row version is stored. Unlike a key, it can never stand for two rows."""
+        return f"{self.shape.table}.tableoid, {self.shape.table}.ctid"
+
+    @property
+    def _is_locked_and_due(self) -> str:
+        given = "SELECT * FROM unnest($1::oid[], $2::tid[])"
+        return f"({self._address}) IN ({given}) AND {self._guard}"
+
+    @property
+    def _guard(self) -> str:
+        # CASE hides it from the planner, which might walk the deadline index instead.
+        return f"CASE WHEN {' AND '.join(self._is_claimable)} THEN true END"
+
+    @property
+    def _is_pending(self) -> str:
+        # OFFSET 0 keeps it a lookup for each row, rather than a hash of all marks.
+        hidden = f"EXISTS (SELECT {self._mark} AND lapse_mark.hidden_until > {NOW} OFFSET 0)"
+        return f"{self._where} AND NOT ({self._has_marks} AND {hidden}){self._keeps_its_type}"
+
+    @property
+    def _keeps_its_type(self) -> str:
+        """Costs nothing, but fails to parse once the column has a type that reads differently."""
+        if self.shape.deadline_type == "bigint":
+            return ""
+        same = f"ARRAY[coalesce({self._column}, NULL)] = NULL::{self.shape.deadline_type}[]"
+        return f" AND (true OR {same})"
+
+    @property
+    def _has_marks(self) -> str:
+        marks = f'"{self.namespace}".mark lapse_mark'
+        return f"EXISTS (SELECT FROM {marks} WHERE lapse_mark.expiry = {quote_text(self.name)})"
+
+    @property
+    def _mark(self) -> str:
+        return f"""FROM "{self.namespace}".mark lapse_mark
+            WHERE lapse_mark.expiry = {quote_text(self.name)}
+              AND lapse_mark.deadline = {self._deadline}
+              AND lapse_mark.key = {self._key}::text COLLATE "C\""""

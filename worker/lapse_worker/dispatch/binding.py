@@ -1,0 +1,95 @@
+"""All that a worker needs to act on one source, under one revision of the definitions."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.loops import running
+from lapse_schemas.definitions import Action
+from lapse_schemas.hints import SourceId
+from lapse_worker.effects import Inside, Outside, database, python
+from lapse_worker.effects.publish import Publisher
+from lapse_worker.effects.webhook import Webhooks
+from lapse_worker.handlers.app import App
+from lapse_worker.handlers.hooks import Hooks
+from lapse_worker.sources import Source
+from lapse_worker.sources.rows import RowSource
+from lapse_worker.sources.timers import TimerSource
+
+Effect = TypeVar("Effect", Inside, Outside)
+From = TypeVar("From", bound=Source)
+
+
+@dataclass(frozen=True)
+class Job(Generic[From, Effect]):
+    id: SourceId
+    revision: int
+    action: str | None
+    policy: Action
+    source: From
+    effect: Effect
+    hooks: Hooks
+
+
+TransactionalJob = Job[Source, Inside]
+LeasedJob = Job[TimerSource, Outside]
+
+
+class Jobs:
+    def __init__(self, node: Node, app: App) -> None:
+        self._node = node
+        self._app = app
+        self._publisher = Publisher(node)
+        self._webhooks = Webhooks()
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Keep the clients that outside effects share."""
+        async with aclosing(self._webhooks), running(self._publisher.run()):
+            yield
+
+    def build(self, source: SourceId) -> TransactionalJob | LeasedJob | None:
+        """None if the source is paused or gone, or if this worker cannot run its action."""
+        node, catalog = self._node, self._node.catalog
+        if source not in catalog.sources or not node.heartbeat.me.can_serve(source, catalog):
+            return None
+        action = catalog.action_run_by(source)
+        policy = self._policy(action)
+        effect = self._effect(action, policy) if action else None
+        hooks = Hooks(self._app, action)
+        if source.kind == "action":
+            timers = TimerSource(node, source.name, policy)
+            if isinstance(effect, Outside):
+                return Job(source, catalog.revision, action, policy, timers, effect, hooks)
+            rows: Source = timers
+        else:
+            sql = catalog.expiries[source.name]
+            rows = RowSource(node.name, sql, action)
+            retries = {"retries", "backoff", "max_backoff"} & sql.expiry.model_fields_set
+            policy = policy.model_copy(update={name: getattr(sql.expiry, name) for name in retries})
+            if not isinstance(effect, Inside):
+                later = sql.expiry.action
+                effect = database.outbox(later) if later else database.nothing_more()
+        assert isinstance(effect, Inside)
+        return Job(source, catalog.revision, action, policy, rows, effect, hooks)
+
+    def _policy(self, action: str | None) -> Action:
+        if not action:
+            return Action()
+        stored, handler = self._node.catalog.actions[action], self._app.handlers.get(action)
+        if not handler or stored.kind != "python":
+            return stored
+        overrides = {name: getattr(stored, name) for name in stored.model_fields_set}
+        return handler.options.model_copy(update=overrides)
+
+    def _effect(self, action: str, policy: Action) -> Inside | Outside:
+        if policy.sql:
+            return database.run_sql(policy.sql)
+        if policy.publish:
+            return self._publisher.effect(action, policy.publish)
+        if policy.webhook:
+            return self._webhooks.effect(action, policy)
+        handler = self._app.handlers[action]
+        return (python.transactional if handler.transactional else python.leased)(action, handler)

@@ -1,0 +1,121 @@
+"""One source's hints, held until they are due, since Kafka has no delay of its own."""
+
+import heapq
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import get_args
+
+from lapse_schemas.hints import Key, Lane
+
+
+class QueuedBatch:
+    """A batch of keys. It is finished when every chunk that was cut from it is."""
+
+    def __init__(
+        self,
+        lane: Lane,
+        load_keys: Callable[[], list[Key]],
+        dues: list[int],
+        finished: Callable[[], None],
+        most: int | None = None,
+    ) -> None:
+        self.lane = lane
+        self.most = most  # if set, its keys run apart from others, this many at a time
+        self._load_keys = load_keys
+        self._keys: list[Key] | None = None
+        self._dues = dues  # ascending; one for each key, or one for all
+        self._taken = 0
+        self._open_chunks = 0
+        self._finished = finished
+
+    @property
+    def next_due(self) -> int | None:
+        if self._keys is not None and self._taken >= len(self._keys):
+            return None
+        return self._dues[min(self._taken, len(self._dues) - 1)]
+
+    def cut_into(self, chunk: "Chunk", now: int, limit: int) -> None:
+        if self._keys is None:
+            self._keys = self._load_keys()
+        all_due = self._dues[-1] <= now
+        ready = len(self._keys) if all_due else bisect_right(self._dues, now)
+        start, self._taken = self._taken, min(ready, self._taken + limit)
+        keys = self._keys[start : self._taken]
+        chunk.keys += keys
+        if len(self._dues) == len(self._keys):
+            chunk.dues += self._dues[start : self._taken]
+        else:
+            chunk.dues += self._dues[-1:] * len(keys)
+        self.retain(chunk)
+
+    def retain(self, chunk: "Chunk") -> None:
+        self._open_chunks += 1
+        chunk.batches.append(self)
+
+    def release(self) -> None:
+        self._open_chunks -= 1
+        if not self._open_chunks and self.next_due is None:
+            self._finished()
+
+
+@dataclass(eq=False)
+class Chunk:
+    """Keys that are claimed together."""
+
+    lane: Lane
+    keys: list[Key] = field(default_factory=list)
+    dues: list[int] = field(default_factory=list)
+    batches: list[QueuedBatch] = field(default_factory=list)
+
+    def release(self) -> None:
+        while self.batches:
+            self.batches.pop().release()
+
+
+class DueQueue:
+    def __init__(self) -> None:
+        self._heaps: dict[Lane, list[tuple[int, int, QueuedBatch]]] = {
+            lane: [] for lane in get_args(Lane)
+        }
+        self._turns = deque(self._heaps)
+        self._arrival = count()
+
+    @property
+    def next_due(self) -> int | None:
+        return min((heap[0][0] for heap in self._heaps.values() if heap), default=None)
+
+    def add(self, held: QueuedBatch) -> None:
+        if (due := held.next_due) is not None:
+            heapq.heappush(self._heaps[held.lane], (due, next(self._arrival), held))
+
+    def take(self, now: int, limit: int) -> Chunk:
+        """The earliest due keys of the lane whose turn it is, so that no lane starves another."""
+        for _ in range(len(self._turns)):
+            self._turns.rotate(-1)
+            heap = self._heaps[self._turns[-1]]
+            if heap and heap[0][0] <= now:
+                break
+        chunk = Chunk(self._turns[-1])
+        while heap and heap[0][0] <= now and len(chunk.keys) < limit:
+            if heap[0][2].most and chunk.keys:
+                break
+            _, order, held = heapq.heappop(heap)
+            held.cut_into(chunk, now, min(limit - len(chunk.keys), held.most or limit))
+            if (due := held.next_due) is not None:
+                heapq.heappush(heap, (due, order, held))
+            if held.most or chunk.lane != "fresh":  # a walk's pages are large enough on their own
+                break
+        return chunk
+
+    def put_back(self, chunk: Chunk, keys: list[Key], most: int | None = None) -> None:
+        """Hold some of a chunk's keys again. The batches they came from stay unfinished."""
+        if keys:
+            rest = Chunk(chunk.lane)
+            for held in chunk.batches:
+                held.retain(rest)
+            due_at = dict(zip(chunk.keys, chunk.dues, strict=True))
+            dues = sorted(due_at.get(key, chunk.dues[0]) for key in keys)
+            self.add(QueuedBatch(chunk.lane, keys.copy, dues, rest.release, most))

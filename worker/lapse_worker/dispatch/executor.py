@@ -1,0 +1,77 @@
+"""What the two ways of running a chunk, transactional and leased, have in common."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from lapse_runtime import metrics
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.logs import Throttle, log
+from lapse_runtime.loops import Signal
+from lapse_runtime.postgres.pool import GOOD_GUEST, INDEXED_PLANS, local_settings
+from lapse_runtime.store.claims import Attempt
+from lapse_schemas.hints import Key
+from lapse_worker.dispatch.binding import Job
+from lapse_worker.dispatch.due_queue import DueQueue, QueuedBatch
+from lapse_worker.sources.timers import TimerSource
+
+CLAIM_SETTINGS = GOOD_GUEST + local_settings(
+    **INDEXED_PLANS,
+    idle_in_transaction_session_timeout="'5s'",  # frees the locks of a frozen worker
+)
+
+
+class Busy(Exception):
+    """The fleet is already running as many as the action's `concurrency` allows."""
+
+
+class Executor:
+    def __init__(self, node: Node, hold: DueQueue, room_freed: Signal) -> None:
+        self._node = node
+        self._hold = hold
+        self._room_freed = room_freed
+        self._throttle = Throttle(5)
+
+    async def _conclude(self, job: Job[Any, Any], attempts: Sequence[Attempt]) -> None:
+        """What follows once outcomes have committed."""
+        if not attempts:
+            return
+        self._measure(str(job.id), attempts)
+        if isinstance(job.source, TimerSource):
+            with suppress(Exception):  # only a short cut: the scan finds them too
+                for timer, due in await job.source.next_in_line(attempts):
+                    self._hold.add(
+                        QueuedBatch("fresh", list[Key]([timer]).copy, [due], lambda: None)
+                    )
+                    self._room_freed.wake()
+        await job.hooks.after(attempts)
+
+    def _measure(self, source: str, attempts: Sequence[Attempt]) -> None:
+        outcomes = Counter([attempt.outcome for attempt in attempts])
+        for outcome, count in outcomes.items():
+            metrics.OUTCOMES.labels(source, outcome).inc(count)
+        ran = attempts
+        if len(attempts) > outcomes["done"]:
+            ran = [each for each in attempts if each.outcome not in {"skipped", "missed"}]
+            self._log_failure(attempts)
+        if ran:
+            dues = [each.claim.due_at.timestamp() * 1e6 for each in ran if each.claim.attempt == 1]
+            metrics.LATENESS.observe(source, ran[0].started, sorted(dues))
+            spent = sum([each.ended - each.started for each in ran])
+            metrics.ACTION_SECONDS.labels(source).observe(spent / len(ran) / 1e6)
+
+    def _log_failure(self, attempts: Sequence[Attempt]) -> None:
+        """A sample only: history has every one."""
+        for each in attempts:
+            if each.outcome in {"failed", "parked"} and self._throttle.allows(each.outcome):
+                error, claim = each.result, each.claim
+                is_bug = isinstance(error, Exception) and not hasattr(error, "sqlstate")
+                log.warning(
+                    "firing parked" if each.is_final else "attempt failed",
+                    source=claim.source,
+                    key=claim.key,
+                    attempt=claim.attempt,
+                    error=each.error,
+                    exc_info=error if is_bug else None,
+                )

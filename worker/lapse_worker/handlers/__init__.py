@@ -1,0 +1,1 @@
+"""Users' Python code: registering it, loading it and calling it."""

@@ -1,0 +1,1 @@
+"""Firings whose effect is outside the claim's transaction, and runs under a lease."""

@@ -1,0 +1,152 @@
+"""Running the firings of one lease, for as long as it is ours."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from lapse_runtime.fleet.clock import Clock
+from lapse_runtime.loops import Signal
+from lapse_runtime.store import leases
+from lapse_runtime.store.claims import Attempt, Claim
+from lapse_worker.dispatch.binding import LeasedJob
+from lapse_worker.handlers.calling import judge, timed_out
+
+YIELD_EVERY = 5_000  # microseconds of handlers that never wait
+GATHER_OUTCOMES = 0.02
+
+
+class Lease:
+    def __init__(
+        self, id: int, job: LeasedJob, claims: list[Claim], clock: Clock, until: int
+    ) -> None:
+        self.id = id
+        self.size = len(claims)
+        self.ours_until = until  # the keeper moves this, from the heartbeat's thread
+        self.granted = clock.micros()
+        self._job = job
+        self._claims = claims
+        self._clock = clock
+        self._timeout = job.policy.timeout or job.effect.timeout
+        size = job.effect.batch
+        self._groups: Iterator[list[Claim]] = (
+            claims[start : start + size] for start in range(0, len(claims), size)
+        )
+        self._lanes: set[asyncio.Task[None]] = set()
+        self._finished: list[Attempt] = []
+        self._unfinished = len(claims)
+        self._reported: set[object] = set()
+        self._changed = Signal()
+        self._stop_cause = "The worker could not renew its lease."
+        self._is_cancelled = False
+
+    def start(self) -> None:
+        self._add_lane()
+
+    def cancel_if_lost(self) -> None:
+        if self._clock.micros() > self.ours_until:
+            self.cancel()
+
+    def stop(self, cause: str) -> None:
+        self._stop_cause = cause
+        self.cancel()
+
+    async def outcomes(self) -> list[Attempt]:
+        """The next attempts to end, or nothing once all have been returned."""
+        while self._unfinished and not self._finished and not self._is_cancelled:
+            await self._changed.wait()
+        if self._unfinished and not self._is_cancelled:
+            await self._changed.wait(GATHER_OUTCOMES)
+        if self._unfinished and self._is_cancelled:
+            await self._interrupt()
+        finished, self._finished = self._finished, []
+        if self._unfinished:
+            self._reported.update(attempt.claim.row for attempt in finished)
+        return finished
+
+    def cancel(self) -> None:
+        """For good, even if a renewal comes in late."""
+        if not self._is_cancelled:  # a second cancellation would cut handlers' clean-up short
+            self._is_cancelled, self._groups = True, iter(())
+            self._changed.wake()
+            for lane in self._lanes:
+                lane.cancel()
+
+    async def _interrupt(self) -> None:
+        if self._lanes:
+            await asyncio.wait(self._lanes, timeout=0.5)
+        ended = self._reported.union(attempt.claim.row for attempt in self._finished)
+        now = self._clock.micros()
+        self._finished += [
+            leases.interrupted(claim, self.granted, now, self._stop_cause)
+            for claim in self._claims
+            if claim.row not in ended
+        ]
+        self._unfinished = 0
+
+    def _add_lane(self) -> None:
+        lane = asyncio.create_task(self._run_lane())
+        self._lanes.add(lane)
+        lane.add_done_callback(self._lanes.discard)
+
+    async def _run_lane(self) -> None:
+        """Run firings one after another. Whenever one waits, the next lane takes over the rest.
+
+        So all run at once if they need to, and quick ones are spared the cost of a task each.
+        """
+        micros, has_successor = self._clock.micros, False
+        started = micros()
+        yield_at = started + YIELD_EVERY
+        while group := next(self._groups, None):
+            if started > self.ours_until:
+                self.cancel()
+                break
+            if not has_successor:
+                has_successor = True
+                self._add_lane()
+            results = await self._run(group)
+            ended = micros()
+            self._note(group, results, started, ended)
+            if (started := ended) > yield_at:
+                await asyncio.sleep(0)
+                started = micros()
+                yield_at = started + YIELD_EVERY
+
+    async def _run(self, group: list[Claim]) -> Sequence[object]:
+        run = self._run_with_hooks if self._job.hooks.any_before else self._job.effect.run
+        limit = None
+        try:
+            if not self._timeout:
+                return await run(group)
+            async with asyncio.timeout(self._timeout.total_seconds()) as limit:
+                return await run(group)
+        except BaseException as error:
+            if self._is_cancelled:
+                raise asyncio.CancelledError from None
+            if self._timeout and limit and limit.expired():
+                return [timed_out(self._timeout)] * len(group)
+            return [error] * len(group)
+
+    async def _run_with_hooks(self, group: Sequence[Claim]) -> Sequence[object]:
+        refused: dict[object, Exception] = {}
+        for claim in group:
+            try:
+                await self._job.hooks.before(claim)
+            except Exception as error:
+                refused[claim.row] = error
+        admitted = [claim for claim in group if claim.row not in refused]
+        results = iter(await self._job.effect.run(admitted) if admitted else ())
+        return [refused[claim.row] if claim.row in refused else next(results) for claim in group]
+
+    def _note(
+        self, group: list[Claim], results: Sequence[object], started: int, ended: int
+    ) -> None:
+        if not self._unfinished:  # it ignored its cancellation, and was written off
+            return
+        was_empty = not self._finished
+        for claim, result in zip(group, results, strict=True):
+            if isinstance(result, BaseException):
+                self._finished.append(judge(claim, result, self._job.policy, started, ended))
+            else:
+                self._finished.append(Attempt(claim, "done", started, ended, result=result))
+        self._unfinished -= len(group)
+        if was_empty or not self._unfinished:
+            self._changed.wake()

@@ -1,0 +1,1 @@
+"""Firings whose effect commits with their claim, and so happens exactly once."""
