@@ -36,7 +36,7 @@ async def fire(
         raise NotFound(f"The app has no action {action!r}.{did_you_mean(action, app.handlers)}")
     if handler.transactional and not db:
         raise TypeError(f"{action!r} is transactional. Pass db=, an asyncpg connection.")
-    as_json = limits.encode_payload({} if payload is None else payload)
+    as_json = limits.encode_payload({} if payload is None else payload, decimals_as_text=True)
     due_at = due_at or datetime.now(UTC)
     claim = Claim(0, str(uuid.uuid4()), key, due_at, as_json, "timer", action, attempt, attempt - 1)
     firing, hooks = claim.firing(action), Hooks(app, action)

@@ -100,7 +100,7 @@ def _zoned(at: datetime) -> datetime:
 
 def _payload(payload: Any) -> str | None:
     try:
-        return None if payload is None else limits.encode_payload(payload)
+        return None if payload is None else limits.encode_payload(payload, decimals_as_text=True)
     except ValueError as error:
         raise _invalid("payload", str(error)) from None
 

@@ -18,6 +18,7 @@ from lapse_producer.scan.pages import SCAN_SETTINGS, Stretch, read_page
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import local_settings
+from lapse_runtime.store import concerns
 from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import SourceId
 from lapse_schemas.units import to_micros
@@ -44,6 +45,7 @@ WORKERS = Gauge("lapse_live_workers", "Workers that are alive and have partition
 PARKED = Gauge("lapse_parked_firings", "Firings whose retries are exhausted.")
 RUNNING = Gauge("lapse_leased_firings", "Firings that are running under a lease.")
 BROKEN = Gauge("lapse_definition_broken", "1 while a definition fails whole.", ("definition",))
+CONCERN = Gauge("lapse_concern", "1 while something needs a person.", ("state", "name"))
 NEXT = Gauge("lapse_next_firing_timestamp_seconds", "A schedule's next firing.", ("schedule",))
 
 _FLEET_WIDE = {
@@ -75,7 +77,7 @@ class Readings(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {
             gauge: GaugeMetricFamily(gauge.name, gauge.meaning, labels=gauge.labels)
-            for gauge in (OLDEST, OVERDUE, READABLE, ABLE, WORKERS, *_FLEET_WIDE)
+            for gauge in (OLDEST, OVERDUE, READABLE, ABLE, WORKERS, CONCERN, *_FLEET_WIDE)
         }
         for gauge, labels, value in self.latest:
             families[gauge].add_metric(labels, value)
@@ -116,6 +118,8 @@ async def read(node: Node) -> list[Reading]:
             for gauge, query in _FLEET_WIDE.items():
                 rows = await session.fetch(query)
                 readings += (Reading(gauge, (name,), value) for name, value in rows if value)
+        found = {(each.state, each.name or ""): 1 for each in await concerns.find(node.db)}
+        readings += (Reading(CONCERN, labels, 1) for labels in list(found)[:MOST_SERIES])
     return readings
 
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from lapse_schemas import payloads
+
 NAME_LENGTH = 100
 KEY_BYTES = 1_000
 PAYLOAD_BYTES = 256 * 1024
@@ -29,11 +31,11 @@ def check_storable(value: Any, depth: int = 0) -> None:
             check_storable(item, depth + 1)
 
 
-def encode_payload(payload: Any) -> str:
+def encode_payload(payload: Any, *, decimals_as_text: bool = False) -> str:
     """The payload as JSON, or ValueError if it is past a limit."""
     check_storable(payload)
     try:
-        encoded = msgspec.json.encode(payload)
+        encoded = (msgspec.json.encode if decimals_as_text else payloads.encode)(payload)
     except (TypeError, UnicodeError) as error:
         raise ValueError(f"cannot be written as JSON: {error}") from None
     if len(encoded) > PAYLOAD_BYTES:

@@ -73,6 +73,7 @@ def status(as_json: AsJson = False) -> None:
         for source in report.expiries + report.actions
         if source.problem
     ]
+    problems += map(str, report.concerns)
     if report.parked:
         problems.append(f"{report.parked:,} firings are parked. See `lapse failures`.")
     return say("\n".join(problems), "red") if problems else say("No problems.", "green")

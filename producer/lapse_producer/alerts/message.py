@@ -12,11 +12,13 @@ _RAISED = {
     "parked": "{subject} has {size:,} parked, with no retries left. The last error: {detail}",
     "broken": "{subject} is broken: {detail}",
     "stalled": "The schedule {subject} should have fired at {detail}, and has not.",
+    "concern": "{detail}",
 }
 _RECOVERED = {
     "parked": "{subject} has nothing parked any more.",
     "broken": "{subject} is no longer broken.",
     "stalled": "The schedule {subject} is no longer stalled.",
+    "concern": "{subject} no longer needs attention.",
 }
 
 

@@ -1,7 +1,7 @@
 """Keeping the table of faults up to date."""
 
 from lapse_runtime.postgres.pool import Database
-from lapse_runtime.store import health
+from lapse_runtime.store import concerns, health
 from lapse_schemas.definitions import Alerts
 
 # One that ends before it has settled is forgotten. One that returns before its recovery was told
@@ -37,5 +37,7 @@ async def note_faults(db: Database, alerts: Alerts) -> None:
             for each in await health.stalled_schedules(db, alerts.stalled_after)
         ),
     ]
+    needs = {f"{each.name or 'Lapse'} ({each.state})": each for each in await concerns.find(db)}
+    faults += (("concern", subject, str(each), 1) for subject, each in needs.items())
     columns = ([fault[place] for fault in faults] for place in range(4))
     await db.execute(_NOTE, *columns, alerts.settle)

@@ -18,9 +18,9 @@ from lapse_schemas.settings import Settings
 
 VERSION = version("lapse")
 INTERVAL = 0.3
-SILENCE = 1.5  # after this long without a beat, the others take over an instance's share
+SILENCE = 1.5  # seconds without a beat after which `lapse.is_alive` says no
 
-_BEAT = f"""
+_BEAT = """
 WITH beat AS (
     INSERT INTO lapse.instance
         (name, role, version, seen_at, scans, partitions, handlers, has_kafka)
@@ -31,7 +31,7 @@ WITH beat AS (
 )
 SELECT catalog_revision, schema_version,
        (SELECT json_agg(other) FROM lapse.instance other
-        WHERE name <> $1 AND seen_at > statement_timestamp() - interval '{SILENCE}s'),
+        WHERE name <> $1 AND lapse.is_alive(seen_at)),
        clock_timestamp()
 FROM lapse.installation
 """

@@ -9,13 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from lapse_runtime.postgres.pool import Session
+from lapse_schemas import payloads
 from lapse_schemas.firing import Firing, Origin
 from lapse_schemas.hints import Key
 from lapse_schemas.units import from_micros
 
 Outcome = Literal["done", "failed", "parked", "interrupted", "vetoed", "skipped", "missed"]
-
-_decode_json = msgspec.json.Decoder().decode
 
 
 class Claim(msgspec.Struct, array_like=True, gc=False):
@@ -40,7 +39,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
             self.key,
             self.due_at,
             self.attempt,
-            _decode_json(self.payload),
+            payloads.decode_for_handler(self.payload),
             action,
             self.origin,
             self.source,

@@ -46,6 +46,8 @@ class Action(Retried):
     )
     publish: Topic | None = None
     webhook: Url | None = None
+    remote: bool = False
+    lease: PositiveDuration | None = None  # how long a remote attempt may go without a heartbeat
     headers: Headers = {}
     secret: Secret | None = None
     timeout: PositiveDuration | None = None
@@ -54,15 +56,21 @@ class Action(Retried):
     description: Label = ""
 
     @property
-    def kind(self) -> Literal["sql", "publish", "webhook", "python"]:
+    def kind(self) -> Literal["sql", "publish", "webhook", "remote", "python"]:
+        if self.remote:
+            return "remote"
         if self.sql:
             return "sql"
         return "publish" if self.publish else "webhook" if self.webhook else "python"
 
     def contradictions(self) -> Iterator[tuple[str, str]]:
-        bodies = [field for field in ("sql", "publish", "webhook") if getattr(self, field)]
+        bodies = [
+            field for field in ("sql", "publish", "webhook", "remote") if getattr(self, field)
+        ]
         if len(bodies) > 1:
             yield bodies[1], f"cannot go with `{bodies[0]}`. Define two actions."
         for field in ("headers", "secret"):
             if getattr(self, field) and not self.webhook:
                 yield field, "needs `webhook`."
+        if self.lease and not self.remote:
+            yield "lease", "needs `remote = true`."

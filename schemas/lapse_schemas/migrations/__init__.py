@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-VERSION = 1
+VERSION = 2
 
 
 def script(version: int) -> str:

@@ -33,7 +33,7 @@ class LoggedChange(BaseModel):
         """Each field that changed, with its JSON before and after."""
         before, after = self.before or {}, self.after or {}
         return [
-            (field, field_text(before, field), stored.field_text(after, field))
+            (field, field_text(before, field), field_text(after, field))
             for field in differing(before, after)
         ]
 

@@ -16,20 +16,13 @@ from lapse.operations.schedules import StoredSchedule
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
 from lapse_runtime.store import health
 from lapse_runtime.store.catalog import Catalog
+from lapse_runtime.store.concerns import Concern
 from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import SourceId
 from lapse_schemas.units import format_duration
 
 LATE_AFTER = timedelta(seconds=5)
 SHOWN = 6
-
-
-class Concern(BaseModel):
-    state: Literal["down", "broken", "stalled", "late", "parked", "retrying"]
-    name: str | None
-    summary: str
-    cause: str | None = None
-    since: datetime | None = None
 
 
 class Workload(BaseModel):
@@ -123,6 +116,7 @@ async def _concerns(db: Database, report: Status) -> list[Concern]:
         for source in sources
         if source.problem
     )
+    concerns += report.concerns
     stalls = await health.stalled_schedules(db, LATE_AFTER)
     concerns += (
         Concern(state="stalled", name=name, summary="should have fired, and has not", since=due_at)

@@ -9,7 +9,9 @@ from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime.fleet.peer import Peer
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
+from lapse_runtime.store import concerns
 from lapse_runtime.store.catalog import Catalog
+from lapse_runtime.store.concerns import Concern
 from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
 from lapse_runtime.store.schedules import stored_schedule
 from lapse_schemas import triggers
@@ -64,6 +66,7 @@ class Status(BaseModel):
     schedule_count: int
     parked: int
     problems: list[str]
+    concerns: list[Concern]
 
 
 _SCHEDULES = f"""
@@ -94,7 +97,7 @@ _RUNNING = "SELECT 'action.' || action, sum(cardinality(running)) FROM lapse.lea
 
 async def live_instances(db: Database) -> list[Instance]:
     rows = await db.fetch(
-        "SELECT * FROM lapse.instance WHERE seen_at > now() - interval '3s' ORDER BY name"
+        "SELECT * FROM lapse.instance WHERE lapse.is_alive(seen_at) ORDER BY name"
     )
     return [Instance(**row) for row in rows]
 
@@ -178,6 +181,7 @@ async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
         schedules=await schedule_statuses(db, "", SCHEDULES_SHOWN),
         schedule_count=schedule_count,
         parked=sum(parked.values()),
+        concerns=await concerns.find(db),
         problems=fleet_problems(instances)
         + [
             f"{subject}: {error}"

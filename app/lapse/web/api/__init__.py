@@ -1,9 +1,11 @@
 """The REST API. Every route needs a token, and those that change something an operator's."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from fastapi import APIRouter, Depends
 
 from lapse.web import access, problems
-from lapse.web.api import expiries, failures, fleet, history, schedules, timers, tokens
 
 _schema = problems.Problem.model_json_schema()
 _schema["properties"]["errors"]["items"] = _schema.pop("$defs")["FieldError"]
@@ -14,5 +16,5 @@ router = APIRouter(
     dependencies=[Depends(access.viewer)],
     responses={"4XX": _PROBLEM, "503": _PROBLEM},
 )
-for _part in (schedules, timers, expiries, failures, history, fleet, tokens):
-    router.include_router(_part.router)
+for _module in iter_modules(__path__):
+    router.include_router(import_module(f"{__name__}.{_module.name}").router)
