@@ -169,3 +169,20 @@ async def test_secrets_are_never_shown_or_logged(fleet):
     shown += await cli_apply(fleet, action("D") + "secret = hush", expect=1)
     shown += await fleet.sql.fetchval("SELECT string_agg(change::text, '') FROM lapse.change")
     assert "example.com" in shown and "hush" not in shown
+
+
+async def test_numbers_keep_every_digit_and_compare_as_they_are_stored(fleet):
+    file = (
+        REPORT + schedule() + "payload = { a = 1.123456789012345678, b = 1e22, c = -0.0, d = 1.10 }"
+    )
+    assert '"a": 1.123456789012345678' in await cli_apply(fleet, file)
+    assert await column(fleet, "SELECT fields ->> 'payload' FROM lapse.definition") == [
+        None,
+        f'{{"a": 1.123456789012345678, "b": {10**22}, "c": 0.0, "d": 1.10}}',
+    ]
+    revisions = await column(fleet, "SELECT revision FROM lapse.definition")
+    assert [each.outcome for each in await fleet.apply(file)] == ["unchanged"] * 2
+    assert await column(fleet, "SELECT revision FROM lapse.definition") == revisions
+    for number in ["inf", "nan", "1e999999", f"1e{10**30}"]:
+        with pytest.raises(Invalid, match="it in quotes"):
+            await fleet.apply(REPORT + schedule() + f"payload = {number}")

@@ -1,6 +1,6 @@
 """Pausing and resuming."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,30 +13,43 @@ from lapse.cli.common import (
 )
 from lapse_schemas.errors import LapseError
 
-Name = Annotated[str | None, typer.Argument(help="An expiry or a schedule.")]
+if TYPE_CHECKING:
+    from lapse_schemas.definitions import Ref
+
+Name = Annotated[str | None, typer.Argument(help="An expiry, a schedule or an action.")]
 Group = Annotated[str | None, typer.Option(help="Every schedule of this group instead.")]
 
 
 @cli.command()
 def pause(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
-    """Stop an expiry or a schedule from firing."""
+    """Stop an expiry, a schedule or an action from firing."""
     _switch(name, group, as_json, enabled=False)
 
 
 @cli.command()
 def resume(name: Name = None, group: Group = None, as_json: AsJson = False) -> None:
-    """Undo a pause. An expiry catches up; a schedule goes on from now."""
+    """Undo a pause. An expiry or an action catches up; a schedule goes on from now."""
     _switch(name, group, as_json, enabled=True)
 
 
 def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool) -> None:
     from lapse.operations.definitions import edits
 
+    verb = "resumed" if enabled else "paused"
     if name and not group:
-        refs = [with_database(lambda db: edits.set_enabled(db, name, enabled, actor()))]
-    elif group and not name:
-        refs = with_database(lambda db: edits.set_group_enabled(db, group, enabled, actor()))
-    else:
+        ref = with_database(lambda db: edits.set_enabled(db, name, enabled, actor()))
+        return confirm(as_json, {verb: [str(ref)]}, f"{verb.title()} {ref}.")
+    if name or not group:
         raise LapseError("Give either a name or --group.")
-    verb, names = "resumed" if enabled else "paused", list(map(str, refs))
-    confirm(as_json, {verb: names}, f"{verb.title()} {', '.join(names)}.")
+    changed = with_database(lambda db: edits.set_group_enabled(db, group, enabled, actor()))
+    singly = with_database(lambda db: edits.paused_singly(db, group))
+    sentence = f"{verb.title()} {_schedules(changed)}."
+    if singly:
+        sentence += f" Paused singly, and so left as they are: {_schedules(singly)}."
+    result = {verb: list(map(str, changed)), "paused_singly": list(map(str, singly))}
+    return confirm(as_json, result, sentence)
+
+
+def _schedules(refs: list["Ref"]) -> str:
+    names = ", ".join(ref.name for ref in refs[:10]) + (", ..." if len(refs) > 10 else "")
+    return f"{len(refs):,} schedule{'s' * (len(refs) != 1)}" + (f" ({names})" if refs else "")

@@ -1,15 +1,15 @@
 """Applying definitions, and reading cron expressions."""
 
-import json
 import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import msgspec
 import typer
 
 from lapse.cli.common import AsJson, actor, cli, print_json, say, with_database
-from lapse_schemas import cron, limits
+from lapse_schemas import cron, limits, payloads
 from lapse_schemas.errors import Invalid, LapseError
 
 if TYPE_CHECKING:
@@ -84,7 +84,9 @@ def _print_applied(applied: "Applied", dry_run: bool) -> None:
     say(f"{mark} {applied.definition}", colour)
     details = []
     for field, sides in applied.changed.items() if applied.outcome != "delete" else ():
-        before, after = (json.dumps(side, ensure_ascii=False) for side in sides)
+        before, after = (
+            msgspec.json.format(payloads.encode(side), indent=0).decode() for side in sides
+        )
         details.append(f"{field} = {after}" + (f"  (was {before})" if sides[0] is not None else ""))
     if sql:
         details.append(f"SQL:\n{textwrap.indent(sql, '    ')}")

@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 from lapse_producer.scan.in_flight import InFlight
 from lapse_producer.scan.pages import BEGINNING, Stretch, read_page
-from lapse_producer.scan.rate_limit import RateLimit
+from lapse_producer.scan.rate_limit import RateLimit, limits_on
 from lapse_runtime import metrics
 from lapse_runtime.channel import Outlet
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import Key, Lane, SourceId
-from lapse_schemas.units import per_second
 
 LOOK_BACK = 2 * SECOND
 NEAR = SECOND // 5
@@ -56,12 +55,8 @@ class Scanner:
         self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the supervisor has seen a row
         self._node = node
         self._source = source
-        self._rate_limit: RateLimit | None = None
-        if rate := sql.expiry.rate:
-            producers = sum(
-                peer.role in {"producer", "standalone"} for peer in node.heartbeat.peers
-            )
-            self._rate_limit = RateLimit(per_second(rate), may_be_handed_over=producers > 1)
+        self._rate_limits: list[RateLimit] = []
+        self._revision = 0
         self._crowds: list[Stretch] = []
         self._sweep: Stretch | None = None
         self._sweep_rest = 0.0
@@ -79,6 +74,9 @@ class Scanner:
 
     async def run_once(self) -> bool:
         """Read a bounded amount, and say whether there is more to read at once."""
+        if self._revision != self._node.catalog.revision:
+            self._revision = self._node.catalog.revision
+            self._rate_limits = limits_on(self._node, self._source)
         self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
         if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
             await self._scan_near()
@@ -97,7 +95,7 @@ class Scanner:
     async def _scan_ahead(self) -> None:
         self.sighted.remove(AHEAD)
         now = self._node.clock.micros()
-        if not self._rate_limit:
+        if not self._rate_limits:
             await self._scan_fresh(max(self._seen_ahead, now + NEAR), now + LOOK_AHEAD, share=0.6)
             self._seen_ahead = now + LOOK_AHEAD
 
@@ -182,13 +180,12 @@ class Scanner:
         return [key for key, _ in unsent], [due for _, due in unsent]
 
     def _allowed(self, wanted: int) -> int:
-        if not self._rate_limit:
-            return wanted
-        return min(wanted, self._rate_limit.available(self.in_flight.keys.total()))
+        unanswered = self.in_flight.keys.total()
+        return min([wanted, *(limit.available(unanswered) for limit in self._rate_limits)])
 
     def _emit(
         self, lane: Lane, keys: list[Key], dues: list[int], of: Stretch | None = None
     ) -> None:
-        if self._rate_limit:
-            self._rate_limit.spend(len(keys))
+        for limit in self._rate_limits:
+            limit.spend(len(keys))
         self.in_flight.emit(lane, keys, dues, of)

@@ -9,6 +9,7 @@ import msgspec
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
+from lapse_schemas import payloads
 from lapse_schemas.definitions import MODELS, Action, Definition, Expiry, Kind, Ref, Shape
 from lapse_schemas.errors import Invalid
 from lapse_schemas.hints import SourceId
@@ -40,7 +41,7 @@ class Catalog:
         [(installation, revision, rows, handlers)] = await session.fetch(_LOAD)
         catalog = cls(session.namespace, installation, revision)
         catalog.handlers.update(msgspec.json.decode(handlers or "{}"))
-        for kind, name, fields, shape in msgspec.json.decode(rows or "[]"):
+        for kind, name, fields, shape in payloads.decode(rows or "[]"):
             try:
                 catalog.definitions[Ref(kind, name)] = MODELS[kind].parse(fields)
             except Invalid as error:
@@ -68,16 +69,30 @@ class Catalog:
         }
 
     @cached_property
-    def sources(self) -> dict[SourceId, DeadlineSql]:
-        """Everything that has deadlines and is not paused."""
+    def all_sources(self) -> dict[SourceId, DeadlineSql]:
+        """Everything that has deadlines: each action's timers, and each expiry's table."""
         timers = {
-            SourceId("action", name): timers_of(self.namespace, name) for name in self.actions
+            SourceId("action", name): timers_of(self.namespace, name, enabled=action.enabled)
+            for name, action in self.actions.items()
         }
-        return timers | {
-            SourceId("expiry", name): sql
-            for name, sql in self.expiries.items()
-            if sql.expiry.enabled
-        }
+        return timers | {SourceId("expiry", name): sql for name, sql in self.expiries.items()}
+
+    @cached_property
+    def sources(self) -> dict[SourceId, DeadlineSql]:
+        """The sources that may fire."""
+        return {source: sql for source, sql in self.all_sources.items() if not self.held_by(source)}
+
+    def held_by(self, source: SourceId) -> Ref | None:
+        """The paused definition that keeps a source from firing: its own, or its action's."""
+        if not self.all_sources[source].expiry.enabled:
+            return Ref(*source)
+        action = self.action_run_by(source)
+        return Ref("action", action) if action and not self.actions[action].enabled else None
+
+    def rate_group(self, source: SourceId) -> SourceId:
+        """Sources that run one action share its `rate`, so one producer must scan them all."""
+        action = self.action_run_by(source)
+        return SourceId("action", action) if action and self.actions[action].rate else source
 
     def is_transactional(self, action: str) -> bool:
         kind = self.actions[action].kind
@@ -88,7 +103,7 @@ class Catalog:
         if source.kind == "action":
             return source.name
         action = self.expiries[source.name].expiry.action
-        return action if action and self.is_transactional(action) else None
+        return action if action in self.actions and self.is_transactional(action) else None
 
 
 async def announce_change(session: Session) -> None:

@@ -244,8 +244,8 @@ class DeadlineSql:
         ]
 
 
-def timers_of(namespace: str, action: str) -> DeadlineSql:
+def timers_of(namespace: str, action: str, *, enabled: bool = True) -> DeadlineSql:
     where = f"action = {quote_text(action)} AND id > 0"  # as the index of due times has it
-    waiting = Expiry.model_construct(table="timer", deadline="run_at", where=where)
+    waiting = Expiry.model_construct(table="timer", deadline="run_at", where=where, enabled=enabled)
     shape = Shape(f'"{namespace}".timer', (KeyColumn("id", "bigint"),), "run_at", "timestamptz")
     return DeadlineSql(namespace, action, waiting, shape)

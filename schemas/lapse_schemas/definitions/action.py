@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from lapse_schemas import limits, sql_text
 from lapse_schemas.definitions.base import Definition, Label
 from lapse_schemas.definitions.endpoints import Headers, Secret, Topic, Url
-from lapse_schemas.units import Duration, PositiveDuration
+from lapse_schemas.units import Duration, PositiveDuration, Rate
 
 # These ride out an outage of an hour: 1s, 2s, 4s ... 5m, 5m.
 DEFAULT_RETRIES = 20
@@ -52,7 +52,9 @@ class Action(Retried):
     secret: Secret | None = None
     timeout: PositiveDuration | None = None
     concurrency: int | None = Field(None, ge=1, le=10_000, strict=True)
+    rate: Rate | None = None  # attempts, retries included, across the fleet
     too_late: PositiveDuration | None = None
+    enabled: bool = True
     description: Label = ""
 
     @property

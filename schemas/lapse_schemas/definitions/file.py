@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, cast
 
 from lapse_schemas import limits
@@ -67,11 +68,13 @@ def _parse_toml(content: bytes) -> dict[str, Any]:
         problem = _TOO_DEEP
     else:
         try:
-            return tomllib.loads(content.decode("utf-8-sig"))
+            return tomllib.loads(content.decode("utf-8-sig"), parse_float=Decimal)
         except UnicodeDecodeError:
             problem = "The file is not UTF-8. Save it as UTF-8."
         except RecursionError:
             problem = _TOO_DEEP
+        except ArithmeticError:
+            problem = "The file has a number that is too large. Put it in quotes."
         except ValueError as error:
             problem = f"The file is not valid TOML: {error}.{_stray_character(content, error)}"
     raise Invalid(Mistake("", "", problem))

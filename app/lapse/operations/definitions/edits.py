@@ -1,6 +1,7 @@
 """Finding a definition by name, and pausing it. A change is in force when it returns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from lapse.operations.definitions import stored
@@ -36,33 +37,59 @@ async def resolve(session: Session, name: str, kinds: Sequence[Kind]) -> Ref:
 
 
 async def set_enabled(
-    db: Database,
-    name: str,
-    enabled: bool,
-    actor: Actor,
-    kinds: Sequence[Kind] = ("expiry", "schedule"),
+    db: Database, name: str, enabled: bool, actor: Actor, kinds: Sequence[Kind] = ()
 ) -> Ref:
+    """Pause or resume an expiry, a schedule or an action. Doing it twice is harmless."""
     async with stored.changing(db) as session:
-        ref = await resolve(session, name, kinds)
-        found = await stored.load(session, "kind = $1 AND name = $2", *ref)
-        await _switch(session, found, enabled, actor)
+        ref = await (resolve(session, name, kinds) if kinds else _resolve_any(session, name))
+        old = (await stored.load(session, "kind = $1 AND name = $2", *ref)).get(ref, Stored())
+        if _is_enabled(old) != enabled or old.paused_with_group:
+            await stored.write(session, [_switched(ref, old, enabled)], actor)
         return ref
 
 
+async def _resolve_any(session: Session, name: str) -> Ref:
+    """A schedule is often named after its action. The bare name then means the schedule."""
+    with suppress(NotFound):
+        return await resolve(session, name, ["expiry", "schedule"])
+    return await resolve(session, name, ["expiry", "schedule", "action"])
+
+
 async def set_group_enabled(db: Database, group: str, enabled: bool, actor: Actor) -> list[Ref]:
+    """Return the schedules that this changed. Those that were paused singly stay paused."""
     async with stored.changing(db, timeout=300) as session:
         found = await stored.load(session, "kind = 'schedule' AND fields ->> 'group' = $1", group)
         if not found:
             raise NotFound(f"No schedule is in the group {group!r}.")
-        await _switch(session, found, enabled, actor)
-        return sorted(found)
+        changes = [
+            _switched(ref, old, enabled, with_group=True)
+            for ref, old in sorted(found.items())
+            if (old.paused_with_group if enabled else _is_enabled(old))
+        ]
+        await stored.write(session, changes, actor)
+        return [change.ref for change in changes]
 
 
-async def _switch(session: Session, found: dict[Ref, Stored], enabled: bool, actor: Actor) -> None:
-    changes = []
-    for ref, old in found.items():
-        fields = dict(old.fields or {})
-        if fields.pop("enabled", True) != enabled:
-            fields |= {} if enabled else {"enabled": False}
-            changes.append(Change(ref, old, replace(old, fields=fields)))
-    await stored.write(session, changes, actor)
+async def paused_singly(db: Database, group: str) -> list[Ref]:
+    """The group's schedules that resuming the group leaves paused."""
+    rows = await db.fetch(
+        """
+        SELECT kind, name FROM lapse.definition
+        WHERE kind = 'schedule' AND fields ->> 'group' = $1 AND fields ->> 'enabled' = 'false'
+          AND NOT paused_with_group
+        ORDER BY name""",
+        group,
+    )
+    return [Ref(*row) for row in rows]
+
+
+def _is_enabled(definition: Stored) -> bool:
+    return (definition.fields or {}).get("enabled") is not False
+
+
+def _switched(ref: Ref, old: Stored, enabled: bool, *, with_group: bool = False) -> Change:
+    fields = {name: value for name, value in (old.fields or {}).items() if name != "enabled"}
+    fields |= {} if enabled else {"enabled": False}
+    if not fields and old.applied is None:  # a Python action, which was defined only to be paused
+        return Change(ref, old, Stored())
+    return Change(ref, old, replace(old, fields=fields, paused_with_group=with_group))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from lapse.operations.definitions import replanning, stored
-from lapse.operations.definitions.change import Change, Stored, differing, field_text
+from lapse.operations.definitions.change import Change, Stored, differing, field_text, json_text
 from lapse.operations.definitions.expiry_check import check_expiry
 from lapse.operations.definitions.inspection import Inspector
 from lapse.operations.definitions.merge import Side, merge
@@ -85,13 +85,13 @@ class Plan:
         fields, conflicts, kept = merge(old, in_file, self._options.prefer, model)
         self.mistakes += (_conflict(ref, name, in_file, old.fields) for name in conflicts)
         report = self.report[ref] = _report(ref, old.fields, fields)
-        new = Stored(fields, in_file, old.shape, old.revision)
+        new = replace(old, fields=fields, applied=in_file)
         if fields is None:
             report.notes.append("It was deleted by hand. To bring it back, add `--prefer file`.")
         elif not conflicts:
             report.notes += (f"Kept from an edit by hand: {n} {_is(fields, n)}." for n in kept)
             new = await self._check(ref, model.parse(fields) if kept else definition, old, new)
-        if not conflicts and (report.outcome != "unchanged" or new != old):
+        if not conflicts and (report.outcome != "unchanged" or json_text(new) != json_text(old)):
             self.changes.append(Change(ref, old, new))
 
     async def _check(self, ref: Ref, definition: Definition, old: Stored, new: Stored) -> Stored:

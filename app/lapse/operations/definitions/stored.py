@@ -8,10 +8,11 @@ import asyncpg
 import msgspec
 
 from lapse.operations.definitions import replanning
-from lapse.operations.definitions.change import Change, Stored
+from lapse.operations.definitions.change import Change, Stored, json_text
 from lapse_runtime.postgres.pool import Database, Session
 from lapse_runtime.store import catalog_lock
 from lapse_runtime.store.catalog import announce_change
+from lapse_schemas import payloads
 from lapse_schemas.definitions import Fields, Ref, Shape
 from lapse_schemas.definitions.endpoints import redacted
 from lapse_schemas.errors import Mistake, did_you_mean
@@ -35,7 +36,8 @@ async def changing(db: Database, timeout: float = 30) -> AsyncIterator[Session]:
 async def load(session: Session, condition: str = "true", *arguments: object) -> dict[Ref, Stored]:
     rows = await session.fetch(
         f"""
-        SELECT kind, name, fields::text, applied::text, shape::text, revision
+        SELECT kind, name, fields::text, applied::text, shape::text, revision,
+               owner, paused_with_group
         FROM lapse.definition WHERE {condition}""",
         *arguments,
     )
@@ -43,9 +45,9 @@ async def load(session: Session, condition: str = "true", *arguments: object) ->
 
 
 def _from_row(row: asyncpg.Record) -> Stored:
-    fields, applied = (msgspec.json.decode(row[name] or "null") for name in ("fields", "applied"))
+    fields, applied = (payloads.decode(row[name] or "null") for name in ("fields", "applied"))
     shape = msgspec.json.decode(row["shape"] or "null", type=Shape | None)
-    return Stored(fields, applied, shape, row["revision"])
+    return Stored(fields, applied, shape, row["revision"], row["owner"], row["paused_with_group"])
 
 
 async def known_actions(session: Session) -> set[str]:
@@ -60,20 +62,28 @@ def unknown_action(subject: str, field: str, action: str, known: set[str]) -> Mi
 
 
 async def write(session: Session, changes: Sequence[Change], actor: Actor) -> None:
-    gone = [change for change in changes if change.new.fields is None and not change.new.applied]
+    gone = [change for change in changes if not _is_kept(change.new)]
     await session.executemany(
         "DELETE FROM lapse.definition WHERE kind = $1 AND name = $2", [each.ref for each in gone]
     )
     await session.executemany(
         """
-        INSERT INTO lapse.definition (kind, name, fields, applied, shape)
-        VALUES ($1, $2, $3, $4, $5)
+        INSERT INTO lapse.definition (kind, name, fields, applied, shape, owner, paused_with_group)
+        VALUES ($1, $2, $3, $4, $5, $6, $7)
         ON CONFLICT (kind, name) DO UPDATE
-        SET fields = $3, applied = $4, shape = $5, revision = DEFAULT, updated_at = now()""",
+        SET fields = $3, applied = $4, shape = $5, owner = $6, paused_with_group = $7,
+            revision = DEFAULT, updated_at = now()""",
         [
-            (*ref, _json(new.fields), _json(new.applied), _json(new.shape))
-            for ref, _, new in changes
-            if new.fields is not None or new.applied
+            (
+                *ref,
+                _json(new.fields),
+                _json(new.applied),
+                _json(new.shape),
+                new.owner,
+                _stays_paused_with_group(old, new),
+            )
+            for ref, old, new in changes
+            if _is_kept(new)
         ],
     )
     edits = [each for each in changes if _json(each.old.fields) != _json(each.new.fields)]
@@ -86,6 +96,16 @@ async def write(session: Session, changes: Sequence[Change], actor: Actor) -> No
     await _forget_rows(session, [each for each in edits if each.ref.kind == "expiry"])
     if any(each.ref.kind != "schedule" for each in changes):
         await announce_change(session)
+
+
+def _is_kept(stored: Stored) -> bool:
+    return stored.fields is not None or stored.applied is not None
+
+
+def _stays_paused_with_group(old: Stored, new: Stored) -> bool:
+    before, after = old.fields or {}, new.fields or {}
+    is_paused = after.get("enabled") is False
+    return new.paused_with_group and is_paused and before.get("group") == after.get("group")
 
 
 async def log_changes(
@@ -118,4 +138,4 @@ def watches_the_same(old: Shape | None, new: Shape | None) -> bool:
 
 
 def _json(value: Any) -> str | None:
-    return None if value is None else msgspec.json.encode(value, order="sorted").decode()
+    return None if value is None else json_text(value)

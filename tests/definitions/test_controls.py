@@ -1,0 +1,89 @@
+"""Pausing groups and actions, and the rate of an action."""
+
+import json
+
+from lapse.operations import action_states
+from lapse.operations.definitions import edits
+from tests.definitions.test_apply import REPORT, definitions, schedule
+from tests.expiries.helpers import (
+    column,
+    create_tables,
+    expiry,
+    insert,
+    section,
+    until_done,
+    until_swept,
+)
+from tests.support.fleet import TESTER
+
+CALLS = "CREATE TABLE call (key text, at timestamptz DEFAULT clock_timestamp())"
+NOTE = "INSERT INTO call VALUES (:key)"
+
+
+async def paused(fleet):
+    return {name for name, fields in (await definitions(fleet)).items() if "enabled" in fields}
+
+
+async def test_resuming_a_group_leaves_alone_what_was_paused_singly(fleet):
+    file = REPORT + "".join(schedule(name, group="g") for name in "abcd")
+    await fleet.apply(file + schedule("off", group="g", enabled=False))
+    await edits.set_enabled(fleet.db, "a", False, TESTER)
+    assert "Paused 3 schedules (b, c, d)." in (await fleet.cli("pause", "--group", "g")).stdout
+    await edits.set_enabled(fleet.db, "b", False, TESTER)
+    await fleet.apply(file.replace("1h", "2h"))
+
+    said = json.loads((await fleet.cli("resume", "--group", "g", "--json")).stdout)
+    assert said["resumed"] == ["schedule.c", "schedule.d"]
+    assert said["paused_singly"] == ["schedule.a", "schedule.b", "schedule.off"]
+    assert await paused(fleet) == {"a", "b", "off"}
+
+
+async def test_a_paused_action_holds_its_timers_and_the_rows_that_commit_with_it(fleet):
+    await create_tables(fleet, "coupon", "other")
+    await fleet.sql.execute(CALLS)
+    file = section("action.note", sql=NOTE) + expiry("coupon", action="note") + expiry("other")
+    await fleet.apply(file)
+    await fleet.start("standalone")
+    assert "Paused action.note." in (await fleet.cli("pause", "note")).stdout
+    await fleet.apply(file)
+    await insert(fleet, "coupon", [1])
+    await fleet.sql.execute("SELECT lapse.set_timer('k', 'note', now(), '{}')")
+    await until_swept(fleet, "other")
+    state = await action_states.get_action(fleet.db, "note")
+    assert (state.enabled, state.overdue) == (False, 1)
+    assert await column(fleet, "SELECT n FROM coupon") == [0]
+
+    await fleet.cli("resume", "note")
+    await fleet.until("SELECT array_agg(key ORDER BY key) FROM call", ["1", "k"])
+
+
+async def test_a_python_action_needs_no_definition_to_be_paused(fleet):
+    await fleet.sql.execute("INSERT INTO lapse.handler VALUES ('mail', false)")
+    await edits.set_enabled(fleet.db, "mail", False, TESTER)
+    assert await paused(fleet) == {"mail"}
+    await edits.set_enabled(fleet.db, "mail", True, TESTER)
+    assert await definitions(fleet) == {}
+    assert await column(fleet, "SELECT verb FROM lapse.change ORDER BY id") == ["pause", "resume"]
+
+
+async def test_the_rate_of_an_action_counts_its_retries_and_all_its_sources(fleet):
+    await create_tables(fleet, "a", "b")
+    await fleet.sql.execute(CALLS)
+    failing = f"SELECT 1 / (:attempt - 1); {NOTE}"
+    await fleet.apply(
+        section("action.note", sql=failing, rate="40/s", backoff="1ms")
+        + expiry("a", action="note")
+        + expiry("b", action="note")
+    )
+    await fleet.start("standalone")
+    began = await fleet.sql.fetchval("SELECT now()")
+    await insert(fleet, "a", range(20))
+    await insert(fleet, "b", range(20))
+    await fleet.sql.execute(
+        "SELECT lapse.set_timer(i::text, 'note', now(), '{}') FROM generate_series(1, 20) i"
+    )
+    await until_done(fleet, "a")
+    await fleet.until("SELECT count(*) FROM call", 60)
+    took = await fleet.sql.fetchval("SELECT max(at) - $1 FROM call", began)
+    assert await fleet.sql.fetchval("SELECT count(*) FROM lapse.history") == 120
+    assert took.total_seconds() > (120 - 3 * 5) / 40  # each source may start with a burst of five
