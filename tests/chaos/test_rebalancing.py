@@ -27,26 +27,24 @@ class Stalling(ConsumerRebalanceListener):
         self.partitions = assigned
 
 
-async def test_a_worker_reads_through_a_rebalance_and_commits_only_what_is_finished(kafka_fleet):
+async def test_a_worker_reads_through_a_rebalance_and_commits_what_it_has_read(kafka_fleet):
     settings = kafka_fleet.settings
     topic, group = settings.topic("deadlines"), f"{settings.namespace}.workers"
-    received, assignments, stalling = {}, [], Stalling()
+    received, assignments, stalling = [], [], Stalling()
 
     async with (
         kafka.producer(settings) as producer,
         kafka.consumer(settings, group, session_timeout_ms=120_000) as slow,
         kafka.consumer(settings, group) as newcomer,
-        running(KafkaInlet(settings).receive(received.__setitem__, assignments.append)),
+        running(KafkaInlet(settings).receive(received.append, assignments.append)),
     ):
         slow.subscribe([topic], listener=stalling)
         await until(lambda: stalling.partitions and assignments and len(assignments[-1]) == 3)
         ours, rebalances = TopicPartition(topic, assignments[-1][0]), len(assignments)
-        for message in (b"finished", b"held", b"finished too"):
+        for message in (b"one", b"two", b"three"):
             await producer.send_and_wait(topic, message, partition=ours.partition)
         await until(lambda: len(received), 3)
-        received[b"finished"]()
-        received[b"finished too"]()
-        await until(lambda: newcomer.committed(ours), 1)
+        await until(lambda: newcomer.committed(ours), 3)
 
         stalling.may_go_on.clear()
         newcomer.subscribe([topic])

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from lapse_runtime import metrics
-from lapse_runtime.channel import Finished, Inlet
+from lapse_runtime.channel import Inlet
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
@@ -35,7 +35,7 @@ class Worker:
         self._keeper = LeaseKeeper(node)
         self._runners: dict[SourceId, SourceLoop] = {}
         self._loops: list[asyncio.Task[None]] = []
-        self._held: dict[int, list[Finished]] = {}
+        self._held: set[int] = set()
         self._held_bytes = 0
         self._receipts: list[int] = []
         self._has_receipts = Signal()
@@ -77,18 +77,18 @@ class Worker:
     def _assigned(self, partitions: list[int]) -> None:
         self._node.heartbeat.me.partitions = [] if self._node.stopping.is_set() else partitions
 
-    def _deliver(self, message: bytes, finished: Finished) -> None:
+    def _deliver(self, message: bytes) -> None:
         if self._node.stopping.is_set():
             return None
         try:
             batch = hints.decode(message)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
-            return self._reject("unreadable", finished)
+            return self._reject("unreadable")
         if reason := self._objection(batch):
-            return self._reject(reason, finished)
+            return self._reject(reason)
         if batch.id in self._held:
-            return self._held[batch.id].append(finished)
-        self._held[batch.id] = [finished]
+            return None
+        self._held.add(batch.id)
         self._count(batch, +1)
         dues = sorted(batch.due_at)  # out of order, they would make the hold spin
         held = QueuedBatch(
@@ -117,7 +117,7 @@ class Worker:
         room = MOST_HELD_BYTES * (2 if batch.lane == "fresh" else 1)
         return "full" if self._held_bytes > room else None
 
-    def _reject(self, reason: str, finished: Finished) -> None:
+    def _reject(self, reason: str) -> None:
         metrics.REJECTED.labels(reason).inc()
         if reason == "foreign" and self._throttle.allows(reason):
             log.error(
@@ -125,7 +125,6 @@ class Worker:
                 "messages; give each its own LAPSE_NAMESPACE",
                 topic=self._node.settings.topic("deadlines"),
             )
-        finished()
 
     def _runner(self, source: SourceId) -> SourceLoop:
         if source not in self._runners:
@@ -136,8 +135,7 @@ class Worker:
         return self._runners[source]
 
     def _finish(self, batch: Hints) -> None:
-        for finished in self._held.pop(batch.id):
-            finished()
+        self._held.remove(batch.id)
         self._count(batch, -1)
         self._receipts.append(batch.id)
         self._has_receipts.wake()

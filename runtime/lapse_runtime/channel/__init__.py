@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-Finished = Callable[[], None]
-Deliver = Callable[[bytes, Finished], None]
+Deliver = Callable[[bytes], None]
 Assigned = Callable[[list[int]], None]
 
 
@@ -19,6 +18,6 @@ class Outlet(Protocol):
 
 class Inlet(Protocol):
     async def receive(self, deliver: Deliver, assigned: Assigned) -> None:
-        """Deliver messages until cancelled, each with a function to call when it is dealt with."""
+        """Deliver messages until cancelled, and say which partitions they come from."""
 
     def problem(self) -> str | None: ...

@@ -5,7 +5,7 @@ Either end answers any lasting error by building a new client, since aiokafka's 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
@@ -13,7 +13,6 @@ from aiokafka.errors import KafkaError
 
 from lapse_runtime import kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
-from lapse_runtime.channel.offsets import Offsets
 from lapse_runtime.logs import log
 from lapse_runtime.loops import repeat, running, within
 from lapse_runtime.postgres import errors
@@ -111,9 +110,9 @@ class KafkaInlet(_Connection):
                     while True:
                         fetched = await reader.getmany(timeout_ms=1_000)
                         for partition, records in fetched.items():
+                            member.next_offsets[partition] = records[-1].offset + 1
                             for record in records:
-                                finished = member.offsets.begin(partition, record.offset)
-                                deliver(record.value or b"", finished)
+                                deliver(record.value or b"")
             finally:
                 assigned([])
                 await member.commit()
@@ -126,13 +125,16 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
     rebalance waits out a dead member's session. The reader goes on until the new assignment is
     known, and the worker keeps what it holds. A partition's next owner may read the same hints: the
     database lets only one of the two claim a row.
+
+    Offsets are committed as soon as they are read. What a dead worker held gets no receipt, so its
+    producer sends it again.
     """
 
     def __init__(
         self, in_group: AIOKafkaConsumer, reader: AIOKafkaConsumer, assigned: Assigned
     ) -> None:
-        self.offsets = Offsets()
-        self._committed: dict[Hashable, int] = {}
+        self.next_offsets: dict[TopicPartition, int] = {}
+        self._committed: dict[TopicPartition, int] = {}
         self._is_settled = False
         self._in_group = in_group
         self._reader = reader
@@ -149,9 +151,10 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             async with asyncio.timeout(PATIENCE):
                 for partition in assigned:
                     committed[partition] = await self._in_group.committed(partition)
-        self.offsets.keep_only(assigned)
+        for lost in self.next_offsets.keys() - assigned:
+            del self.next_offsets[lost]
         self._reader.assign(list(assigned))
-        for partition, offset in (committed | self.offsets.following).items():
+        for partition, offset in (committed | self.next_offsets).items():
             if offset is not None:
                 self._reader.seek(partition, offset)
         self._is_settled = True
@@ -166,7 +169,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._in_group.getmany(timeout_ms=1_000)
 
     async def commit(self) -> None:
-        offsets = self.offsets.committable()
+        offsets = dict(self.next_offsets)
         if self._is_settled and offsets and offsets != self._committed:
             # A commit that fails costs a replay, which is harmless.
             with suppress(KafkaError, TimeoutError):

@@ -18,7 +18,7 @@ class MemoryChannel:
     async def receive(self, deliver: Deliver, assigned: Assigned) -> None:
         assigned([0])
         while True:
-            deliver(await self._messages.get(), lambda: None)
+            deliver(await self._messages.get())
 
     def problem(self) -> str | None:
         return None
