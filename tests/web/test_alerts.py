@@ -6,9 +6,10 @@ import pytest
 from aiohttp import web
 
 from lapse.operations import failures
-from lapse_producer.alerts.message import News, compose, quoted
+from lapse_producer.alerts.message import compose, quoted
 from lapse_producer.alerts.sending import send_news
 from lapse_producer.alerts.watching import note_faults
+from lapse_runtime.store.alerts import News
 from lapse_schemas.definitions import Alerts
 from lapse_schemas.definitions.file import read_definitions
 from tests.support.fleet import TESTER

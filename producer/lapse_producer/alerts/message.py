@@ -3,7 +3,8 @@
 import html
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from lapse_runtime.store.alerts import News
 
 MOST_LINES = 12
 LONGEST_QUOTE = 200
@@ -20,15 +21,6 @@ _RECOVERED = {
     "stalled": "The schedule {subject} is no longer stalled.",
     "concern": "{subject} no longer needs attention.",
 }
-
-
-class News(NamedTuple):
-    kind: str
-    subject: str
-    detail: str
-    size: int
-    is_untold: bool
-    is_over: bool
 
 
 def compose(namespace: str, news: Sequence[News]) -> dict[str, object]:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import asyncpg
 
-from lapse_producer.intake import dead_letters, postponed, streams, timers
+from lapse_producer.intake import dead_letters, postponed, timers
 from lapse_producer.intake.memory import Instruction
 from lapse_producer.intake.parsers import Parser
 from lapse_producer.intake.records import Record, Refused
-from lapse_producer.intake.streams import Place, Step
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import local_settings
-from lapse_runtime.store import catalog_lock
+from lapse_runtime.store import catalog_lock, streams
+from lapse_runtime.store import dead_letters as letter_store
+from lapse_runtime.store.streams import Place, Step
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import DeadLetter
 
@@ -62,7 +63,7 @@ class Batch:
         async with self._node.db.transaction() as session:
             await catalog_lock.enter(session, settings, self._revision)
             await streams.advance(session, self.steps)
-            await dead_letters.add(session, self._letters)
+            await letter_store.add(session, self._letters)
             if postponing:
                 await postponed.add(session, self._instructions)
             elif self._instructions:

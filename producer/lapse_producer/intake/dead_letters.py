@@ -4,7 +4,6 @@ that refuses them stops nothing."""
 import asyncio
 from collections.abc import Sequence
 
-import msgspec
 from aiokafka.errors import KafkaError
 from prometheus_client import Counter
 
@@ -13,7 +12,7 @@ from lapse_runtime import kafka
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.postgres import errors
-from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import dead_letters as store
 from lapse_schemas import limits
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import DeadLetter
@@ -23,7 +22,6 @@ AT_ONCE = 200
 
 DEAD_LETTERS = Counter("lapse_dead_letters", "Records that could not be used.", ["topic", "reason"])
 
-_OLDEST = f"SELECT id, message FROM lapse.dead_letter ORDER BY id LIMIT {AT_ONCE}"
 _throttle = Throttle()
 
 
@@ -45,14 +43,6 @@ def letter(definition: Ref, record: Record, refused: Refused) -> DeadLetter:
     )
 
 
-async def add(session: Session, letters: Sequence[DeadLetter]) -> None:
-    if letters:
-        messages = list(map(msgspec.json.encode, letters))
-        await session.execute(
-            "INSERT INTO lapse.dead_letter (message) SELECT unnest($1::bytea[])", messages
-        )
-
-
 def count(letters: Sequence[DeadLetter]) -> None:
     for each in letters:
         DEAD_LETTERS.labels(each.topic, each.reason).inc()
@@ -62,18 +52,18 @@ def count(letters: Sequence[DeadLetter]) -> None:
 
 
 async def forward(node: Node) -> None:
-    if not node.owns("dead letters") or not (rows := await node.db.fetch(_OLDEST)):
+    if not node.owns("dead letters") or not (rows := await store.unsent(node.db, AT_ONCE)):
         return
     topic = node.settings.topic("dead-letters")
     try:
         async with kafka.producer(node.settings) as producer:
             while rows:
-                sent = {id: await producer.send(topic, message) for id, message in rows}
+                sent = {id: await producer.send(topic, message) for id, message in rows.items()}
                 await asyncio.wait(sent.values())
                 taken = [id for id, outcome in sent.items() if not outcome.exception()]
-                await node.db.execute("DELETE FROM lapse.dead_letter WHERE id = ANY ($1)", taken)
+                await store.note_sent(node.db, taken)
                 await asyncio.gather(*sent.values())  # raises for those that stay
-                rows = await node.db.fetch(_OLDEST)
+                rows = await store.unsent(node.db, AT_ONCE)
     except KafkaError as error:
         problem = f"Dead letters wait in PostgreSQL: {errors.error_text(error)}"
         node.broken.report(topic, "forwarding", problem)

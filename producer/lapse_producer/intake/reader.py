@@ -10,18 +10,20 @@ from typing import NoReturn
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from lapse_producer.intake import streams, topics
+from lapse_producer.intake import starts
 from lapse_producer.intake.batch import Batch
 from lapse_producer.intake.parsers import CommandParser, Parser, SubscriptionParser
 from lapse_producer.intake.records import Record
-from lapse_producer.intake.streams import Overtaken, Place
-from lapse_producer.intake.topics import Topic
 from lapse_runtime import kafka, metrics
 from lapse_runtime.fleet.node import Node
+from lapse_runtime.kafka import topics
+from lapse_runtime.kafka.topics import Topic
 from lapse_runtime.logs import log
 from lapse_runtime.loops import repeat, running
 from lapse_runtime.postgres import errors
+from lapse_runtime.store import streams
 from lapse_runtime.store.catalog_lock import StaleCatalog
+from lapse_runtime.store.streams import Overtaken, Place
 from lapse_schemas.definitions import Commands, Ref, Subscription
 from lapse_schemas.errors import Unavailable
 
@@ -133,7 +135,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         for queue in self._queues:
             await queue.join()
         self._must_rewind = False
-        self._places = await streams.places(
+        self._places = await starts.find_places(
             self._node.db, self._consumer, self._definition, self._topics
         )
         self._written = dict(self._places.values())

@@ -13,45 +13,11 @@ from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import GOOD_GUEST, INDEXED_PLANS, TIMEOUT, Session, local_settings
+from lapse_runtime.store import event_timers as store
 from lapse_schemas.units import to_micros
 
 SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS, idle_in_transaction_session_timeout="'5s'")
 _PAGES_AT_ONCE = 500
-
-# In two parts, since an interval is multiplied as a float.
-_INSTANT = "to_timestamp(at / 1000000) + at % 1000000 * interval '1 microsecond'"
-_SET = f"""
-SELECT lapse.set_timers($2, $1, ARRAY(SELECT {_INSTANT} FROM unnest($3::bigint[]) at), $4::jsonb[])
-"""
-_FAULT = f"""
-SELECT min(lapse.timer_fault(key, {_INSTANT}, payload))
-FROM unnest($1::text[], $2::bigint[], $3::jsonb[]) AS given (key, at, payload)
-"""
-_LOCK_TIMERS = """
-SELECT key, due_at FROM unnest($2::text[]) given, LATERAL (
-    SELECT key, due_at FROM lapse.timer WHERE keyed AND action = $1 AND key = given FOR UPDATE
-) locked
-"""
-_RECALL = """
-SELECT key, memory FROM lapse.event_memory WHERE action = $1 AND key = ANY ($2) FOR UPDATE
-"""
-_REMEMBER = """
-INSERT INTO lapse.event_memory
-SELECT greatest(now(), to_timestamp(unnest($3::bigint[]) / 1000000)), $1, unnest($2::text[]),
-       unnest($4::bytea[])
-"""
-# Not an UPDATE with a join, whose plan, if made for an empty table, is quadratic.
-_REMEMBER_AGAIN = f"""{_REMEMBER}
-ON CONFLICT (action, key) DO UPDATE SET kept_from = excluded.kept_from, memory = excluded.memory
-"""
-# By page, which spares every event the cost of an index on `kept_from`.
-_FORGET = """
-DELETE FROM lapse.event_memory WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM lapse.event_memory
-    WHERE ctid >= $1::tid AND ctid < $2::tid AND kept_from < now() - make_interval(secs => $3)
-    FOR UPDATE SKIP LOCKED
-))"""
-_PAGES = "SELECT pg_relation_size('lapse.event_memory') / current_setting('block_size')::int"
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Memory).decode
@@ -75,7 +41,8 @@ async def _carry_out(
 ) -> None:
     instructions.sort(key=attrgetter("key"))  # for the indexes; a key's own keep their order
     keys = [instruction.key for instruction in instructions]
-    known = {key: _decode(memory) for key, memory in await session.fetch(_RECALL, action, keys)}
+    recalled = await store.recall(session, action, keys)
+    known = {key: _decode(memory) for key, memory in recalled.items()}
     if known or any(instruction.at is None for instruction in instructions):
         await _notice_firings(session, action, known, now)
     new: dict[str, Memory] = {}
@@ -88,15 +55,17 @@ async def _carry_out(
             continue
         last[key] = instruction
 
-    for statement, memories in (_REMEMBER, new), (_REMEMBER_AGAIN, known):
+    for memories in new, known:
         if memories:
             ats = [memory.at for memory in memories.values()]
             encoded = list(map(_encode, memories.values()))
-            await session.execute(statement, action, list(memories), ats, encoded)
+            await store.remember(
+                session, action, list(memories), ats, encoded, are_new=memories is new
+            )
     if cancels := [key for key, each in last.items() if each.at is None]:
-        await session.execute("SELECT lapse.cancel_timers($2, $1)", action, cancels)
+        await store.cancel_all(session, action, cancels)
     if sets := [each for each in last.values() if each.at is not None]:
-        await session.execute(_SET, action, *_columns(sets))
+        await store.set_all(session, action, _columns(sets))
 
 
 async def _notice_firings(
@@ -111,16 +80,16 @@ async def _notice_firings(
     for _ in range(2):  # a worker that we waited for may have put its timer back, as a new row
         if not gone:
             return
-        waiting = await session.fetch(_LOCK_TIMERS, action, list(gone))
-        gone -= {key for key, due_at in waiting if to_micros(due_at) == memories[key].at}
+        waiting = await store.lock(session, action, gone)
+        gone -= {key for key, due_at in waiting.items() if due_at == memories[key].at}
     now = to_micros(await session.fetchval("SELECT clock_timestamp()"))
     for key in gone:
         if memories[key].may_fire_by(now):
             memories[key].note_fired()
 
 
-def _columns(instructions: Sequence[Instruction]) -> tuple[Sequence[object], ...]:
-    return (
+def _columns(instructions: Sequence[Instruction]) -> store.Timers:
+    return store.Timers(
         [each.key for each in instructions],
         [each.at or 0 for each in instructions],
         [each.payload for each in instructions],
@@ -136,7 +105,7 @@ async def find_unstorable(
 ) -> dict[int, str]:
     """The places of those that PostgreSQL refuses, as for a number like 1e999999, and why."""
     try:
-        fault = await session.fetchval(_FAULT, *_columns(instructions))
+        fault = await store.fault(session, _columns(instructions))
     except asyncpg.PostgresError as error:
         if not is_unstorable(error):
             raise
@@ -152,8 +121,8 @@ async def find_unstorable(
 async def forget(node: Node) -> float | None:
     if not node.owns("event memory"):
         return None
-    window = node.settings.event_memory.total_seconds()
-    for page in range(0, await node.db.fetchval(_PAGES), _PAGES_AT_ONCE):
-        await node.db.execute(_FORGET, (page, 0), (page + _PAGES_AT_ONCE, 0), window)
+    window = node.settings.event_memory
+    for page in range(0, await store.count_memory_pages(node.db), _PAGES_AT_ONCE):
+        await store.forget(node.db, page, page + _PAGES_AT_ONCE, window)
         await asyncio.sleep(0.05)
-    return max(1, window / 50)
+    return max(1, window.total_seconds() / 50)

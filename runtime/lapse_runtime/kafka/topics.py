@@ -90,3 +90,8 @@ async def describe(consumer: AIOKafkaConsumer, names: Iterable[str]) -> dict[str
         elif error != UnknownTopicOrPartitionError.errno:
             raise for_code(error)(name)
     return found
+
+
+async def refresh(consumer: AIOKafkaConsumer) -> None:
+    """Update what the consumer knows. Asked about a topic that it lacks, it would create it."""
+    await consumer._client.force_metadata_update()
