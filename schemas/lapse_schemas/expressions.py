@@ -9,12 +9,38 @@ from functools import partial
 from typing import Any, cast
 
 import jmespath
+import msgspec
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
 Evaluate = Callable[[Any], Any]
 Tree = dict[str, Any]
+
+
+class _Exact(float):
+    """A number that a float would write differently, such as 19.90, with its own digits."""
+
+    __slots__ = ("text",)
+    text: str
+
+
+_Exact.__name__ = "float"  # JMESPath's functions tell a number by the name of its type
+
+
+def number(text: str) -> float:
+    """A float to expressions, which `encode` writes with every digit of `text`."""
+    if repr(plain := float(text)) == text:
+        return plain
+    exact = _Exact(text)
+    exact.text = text
+    return exact
+
+
+decode = msgspec.json.Decoder(float_hook=number).decode
+encode = msgspec.json.Encoder(enc_hook=lambda exact: msgspec.Raw(exact.text)).encode
+# The same for equal values, however they were written.
+encode_canonical = msgspec.json.Encoder(enc_hook=float, order="sorted").encode
 
 
 def is_true(value: Any) -> bool:

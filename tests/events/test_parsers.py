@@ -62,6 +62,16 @@ def test_one_subscription_reads_an_event_however_it_is_wrapped():
     assert {each.id for each in wrapped} == {wrapped[0].id} != {None}
 
 
+def test_a_payload_keeps_every_digit_and_expressions_still_compute():
+    numbers = f"[19.90,0.{'1' * 30},{'9' * 30},1E+2,1e999]"
+    event = json.dumps(EVENT | {"total": 0.5}).replace("0.5", numbers).encode()
+    parser = subscription(payload="total", set_when="total[0] == `19.9` && sum(total[:2]) > `20`")
+    assert parse(parser, event).payload == parse(parser, event, HEADERS).payload == numbers
+    command = json.dumps(COMMAND | {"payload": 0.5}).replace("0.5", numbers).encode()
+    wrapped = json.dumps(CLOUDEVENT | {"data": 0.5}).encode().replace(b"0.5", command)
+    assert parse(COMMANDS, command).payload == parse(COMMANDS, wrapped).payload == numbers
+
+
 def test_attributes_that_the_data_hides_are_under_ce():
     parser = subscription(set_when="ce.type == 'order.created'", payload="data")
     data = DATA | {"type": "gift"}

@@ -8,20 +8,25 @@ import msgspec
 
 from lapse_producer.intake import records
 from lapse_producer.intake.memory import Instruction
-from lapse_producer.intake.records import Record, Refused, decode_json
+from lapse_producer.intake.records import Record, Refused
 from lapse_producer.intake.times import read_time
 from lapse_schemas import limits
 from lapse_schemas.definitions import Commands, Subscription
 from lapse_schemas.definitions.events import EpochUnit
 from lapse_schemas.errors import did_you_mean
-from lapse_schemas.expressions import Evaluate, compile_expression, is_true
+from lapse_schemas.expressions import (
+    Evaluate,
+    compile_expression,
+    decode,
+    encode,
+    encode_canonical,
+    is_true,
+)
 from lapse_schemas.messages import Command
 from lapse_schemas.units import MICROSECOND
 from lapse_schemas.zones import parse_zone
 
 _decode_command = msgspec.json.Decoder(Command).decode
-_encode = msgspec.json.Encoder().encode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Parser(ABC):
@@ -54,7 +59,7 @@ class CommandParser(Parser):
         if action not in self._allowed:
             cure = did_you_mean(action, self._allowed)
             raise Refused("forbidden", f"[commands] does not allow {action!r:.120}.{cure}")
-        id = None if identity is None else _hash(_encode_sorted((op, identity)))
+        id = None if identity is None else _hash(encode_canonical((op, identity)))
         if op == "cancel":
             return Instruction(action, key, stream, record.timestamp, id)
         if op != "set":
@@ -69,7 +74,7 @@ def _open_command(record: Record) -> tuple[Command, object]:
     try:
         command = _decode_command(value)
     except msgspec.ValidationError:
-        if not (event := records.as_structured_event(value, decode_json(value))):
+        if not (event := records.as_structured_event(value, decode(value))):
             raise
         command = _decode_command(event.data)
     return command, event.identity if event and command.id is None else command.id
@@ -102,7 +107,7 @@ class SubscriptionParser(Parser):
             return None
         if self._id:
             identity = self._id(event)
-        id = None if identity is None else _hash(_encode_sorted((cancels, identity)))
+        id = None if identity is None else _hash(encode_canonical((cancels, identity)))
         key, stamp = _key(self._key(event)), record.timestamp
         if cancels:
             return Instruction(self._action, key, stream, stamp, id)
@@ -113,8 +118,8 @@ class SubscriptionParser(Parser):
         else:
             at = deadline = stamp * 1000 + self._after
             if id is None and not self._subscription.allow_repeats:
-                deadline = _hash(_encode_sorted(event))
-        payload = _payload(_encode(self._payload(event))) if self._payload else None
+                deadline = _hash(encode_canonical(event))
+        payload = _payload(encode(self._payload(event))) if self._payload else None
         return Instruction(self._action, key, stream, stamp, id, at, deadline, payload)
 
 
@@ -125,7 +130,9 @@ def _hash(content: bytes) -> int:
 def _key(key: object) -> str:
     if not isinstance(key, str):
         # Past 2**53, a float may no longer be the number that was meant.
-        if not (type(key) is int or (type(key) is float and key.is_integer() and abs(key) < 2**53)):
+        if not (
+            type(key) is int or (isinstance(key, float) and key.is_integer() and abs(key) < 2**53)
+        ):
             raise Refused("invalid", f"The key is {_shown(key)}, not text or a whole number.")
         key = str(int(key))
     if not key or "\0" in key:
@@ -150,7 +157,7 @@ def _payload(encoded: bytes) -> str | None:
     text = encoded.decode()
     if "\\u0000" in text or text.count("[") + text.count("{") > limits.PAYLOAD_DEPTH:
         try:
-            limits.check_storable(decode_json(encoded))
+            limits.check_storable(decode(encoded))
         except ValueError as error:
             is_deep = "nested" in str(error)
             raise Refused("too_deep" if is_deep else "invalid", f"The payload {error}.") from None
@@ -158,4 +165,4 @@ def _payload(encoded: bytes) -> str | None:
 
 
 def _shown(value: object) -> str:
-    return "missing" if value is None else _encode(value).decode()[:80]
+    return "missing" if value is None else encode(value).decode()[:80]

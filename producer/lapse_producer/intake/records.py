@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from lapse_schemas.expressions import decode
 from lapse_schemas.messages import Reason
 
 RECORD_BYTES = 2 * 2**20
-
-decode_json = msgspec.json.Decoder().decode
 
 
 class Record(Protocol):
@@ -78,12 +77,12 @@ def open_event(record: Record) -> tuple[Any, object]:
     """
     value = content(record)
     wrapped = as_binary_event(record, value) if record.headers else None
-    event = decode_json(value) if value else None
+    event = decode(value) if value else None
     if not wrapped and type(event) is dict:
         if "specversion" not in event:
             return _open_change(event) if "source" in event or "schema" in event else (event, None)
         if wrapped := as_structured_event(value, event):
-            event = decode_json(wrapped.data) if wrapped.data else None
+            event = decode(wrapped.data) if wrapped.data else None
     if not wrapped:
         return event, None
     fields = event if isinstance(event, dict) else {}
