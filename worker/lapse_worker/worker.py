@@ -19,6 +19,7 @@ from lapse_worker.dispatch.due_queue import QueuedBatch
 from lapse_worker.dispatch.source_loop import SourceLoop
 from lapse_worker.handlers.app import App
 from lapse_worker.leased.keeper import LeaseKeeper
+from lapse_worker.remote.collecting import Collector
 
 # What is turned away gets no receipt, so its producer sends it again.
 MOST_HELD_BYTES = 48 * 2**20
@@ -60,6 +61,8 @@ class Worker:
             self._loops.append(
                 self._tasks.create_task(self._inlet.receive(self._deliver, self._assigned))
             )
+            collector = Collector(node, lambda source, ended: self._runner(source).conclude(ended))
+            self._loops.append(self._tasks.create_task(repeat("remote", collector.run_once, 1)))
             await node.stopping.wait()
             self._assigned([])
             for loop in self._loops:

@@ -9,7 +9,7 @@ from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import running
 from lapse_schemas.definitions import Action
 from lapse_schemas.hints import SourceId
-from lapse_worker.effects import Inside, Outside, database, python
+from lapse_worker.effects import Inside, Outside, Remote, database, python
 from lapse_worker.effects.publish import Publisher
 from lapse_worker.effects.webhook import Webhooks
 from lapse_worker.handlers.app import App
@@ -18,7 +18,7 @@ from lapse_worker.sources import Source
 from lapse_worker.sources.rows import RowSource
 from lapse_worker.sources.timers import TimerSource
 
-Effect = TypeVar("Effect", Inside, Outside)
+Effect = TypeVar("Effect", Inside, Outside, Remote)
 From = TypeVar("From", bound=Source)
 
 
@@ -35,6 +35,8 @@ class Job(Generic[From, Effect]):
 
 TransactionalJob = Job[Source, Inside]
 LeasedJob = Job[TimerSource, Outside]
+RemoteJob = Job[TimerSource, Remote]
+AnyJob = TransactionalJob | LeasedJob | RemoteJob
 
 
 class Jobs:
@@ -50,7 +52,7 @@ class Jobs:
         async with aclosing(self._webhooks), running(self._publisher.run()):
             yield
 
-    def build(self, source: SourceId) -> TransactionalJob | LeasedJob | None:
+    def build(self, source: SourceId) -> AnyJob | None:
         """None if the source is paused or gone, or if this worker cannot run its action."""
         node, catalog = self._node, self._node.catalog
         if source not in catalog.sources or not node.heartbeat.me.can_serve(source, catalog):
@@ -62,6 +64,8 @@ class Jobs:
         if source.kind == "action":
             timers = TimerSource(node, source.name, policy)
             if isinstance(effect, Outside):
+                return Job(source, catalog.revision, action, policy, timers, effect, hooks)
+            if isinstance(effect, Remote):
                 return Job(source, catalog.revision, action, policy, timers, effect, hooks)
             rows: Source = timers
         else:
@@ -84,7 +88,9 @@ class Jobs:
         overrides = {name: getattr(stored, name) for name in stored.model_fields_set}
         return handler.options.model_copy(update=overrides)
 
-    def _effect(self, action: str, policy: Action) -> Inside | Outside:
+    def _effect(self, action: str, policy: Action) -> Inside | Outside | Remote:
+        if policy.remote:
+            return Remote()
         if policy.sql:
             return database.run_sql(policy.sql)
         if policy.publish:

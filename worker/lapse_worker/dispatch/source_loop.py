@@ -5,6 +5,7 @@ Each source has its own, so that a slow or broken one holds up no other.
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -13,13 +14,15 @@ from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal
 from lapse_runtime.postgres import errors
 from lapse_runtime.store.catalog_lock import StaleCatalog
+from lapse_runtime.store.claims import Attempt
 from lapse_schemas.hints import SourceId
-from lapse_worker.dispatch.binding import Jobs, LeasedJob, TransactionalJob
+from lapse_worker.dispatch.binding import AnyJob, Jobs
 from lapse_worker.dispatch.due_queue import Chunk, DueQueue, QueuedBatch
 from lapse_worker.dispatch.executor import Busy
-from lapse_worker.effects import Outside
+from lapse_worker.effects import Outside, Remote
 from lapse_worker.leased.executor import Leased
 from lapse_worker.leased.keeper import LeaseKeeper
+from lapse_worker.remote.offering import Offering
 from lapse_worker.transactional.attempts import Broken
 from lapse_worker.transactional.executor import Transactional
 
@@ -36,12 +39,13 @@ class SourceLoop:
         self._node = node
         self._source = source
         self._jobs = jobs
-        self._job: TransactionalJob | LeasedJob | None = None
+        self._job: AnyJob | None = None
         self._revision = 0
         self._hold = DueQueue()
         self._changed = Signal()
         self._transactional = Transactional(node, self._hold, self._changed)
         self._leased = Leased(node, self._hold, self._changed, keeper)
+        self._offering = Offering(node, self._hold, self._changed)
         self._paused_until = 0.0
         self._times_busy = 0
 
@@ -71,6 +75,11 @@ class SourceLoop:
                 following = self._hold.next_due
                 await asyncio.sleep(0 if following and following <= now else self._gather())
 
+    async def conclude(self, attempts: Sequence[Attempt]) -> None:
+        """Follow up remote attempts whose outcomes have been collected."""
+        if job := self._current_job():
+            await self._offering._conclude(job, attempts)
+
     def _gather(self) -> float:
         """How long a trickle of deadlines waits to share a transaction.
 
@@ -78,7 +87,7 @@ class SourceLoop:
         """
         return min(max(LEAST_GATHER, GATHER_ROUND_TRIPS * self._node.db.round_trip), LONGEST_GATHER)
 
-    def _current_job(self) -> TransactionalJob | LeasedJob | None:
+    def _current_job(self) -> AnyJob | None:
         if self._revision != self._node.catalog.revision:
             self._revision = self._node.catalog.revision
             self._job = self._jobs.build(self._source)
@@ -88,15 +97,19 @@ class SourceLoop:
         with suppress(Exception):  # the node's own loop reports it, and keeps trying
             await self._node.reload_catalog()
 
-    def _room(self, job: TransactionalJob | LeasedJob) -> int:
+    def _room(self, job: AnyJob) -> int:
         if isinstance(job.effect, Outside):
             return self._leased.room(job)
+        if isinstance(job.effect, Remote):
+            return self._offering.room(job)
         return self._transactional.room(job)
 
-    async def _run_chunk(self, job: TransactionalJob | LeasedJob, chunk: Chunk) -> None:
+    async def _run_chunk(self, job: AnyJob, chunk: Chunk) -> None:
         try:
             if isinstance(job.effect, Outside):
                 await self._leased.run(job, chunk)
+            elif isinstance(job.effect, Remote):
+                await self._offering.run(job, chunk)
             else:
                 await self._transactional.run(job, chunk)
         except Exception as error:

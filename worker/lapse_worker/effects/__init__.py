@@ -31,3 +31,7 @@ class Outside:
     concurrency: int  # firings at once on a worker, unless the action sets its own limit
     batch: int = 1
     timeout: timedelta | None = None
+
+
+class Remote:
+    """An effect that the user's own service has, once it has claimed the firing."""

@@ -1,0 +1,148 @@
+"""Offering one action's due timers to the services that claim them.
+
+A chunk stays unfinished while any of its offers stands. So the producer gets no receipt for it, and
+its flow control and the action's `rate` bound what waits here, as they do for a busy handler.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from lapse_runtime import metrics
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
+from lapse_runtime.loops import Signal
+from lapse_runtime.store import catalog_lock, remote
+from lapse_runtime.store.claims import Attempt, Claim
+from lapse_schemas.hints import Key
+from lapse_schemas.units import from_micros
+from lapse_worker.dispatch.binding import RemoteJob
+from lapse_worker.dispatch.due_queue import Chunk, DueQueue
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Executor
+from lapse_worker.handlers.calling import judge
+from lapse_worker.remote.collecting import collect
+
+MOST_OFFERED = 2_000
+OFFER_AT_ONCE = 500
+# Offers are weighed again in rounds, which all workers begin at the same instants. The offers of
+# one round expire together, so a claim takes them in the order in which they fell due.
+ROUND = 2 * SECOND
+RENEWAL_MARGIN = 1 * SECOND
+QUICKEST_LOOK = 0.01
+SLOWEST_LOOK = 0.25
+
+# What a veto hook was asked about. A timer that is set again may keep its id and change the rest.
+Question = tuple[object, ...]
+
+
+class Offering(Executor):
+    def __init__(self, node: Node, hold: DueQueue, room_freed: Signal) -> None:
+        super().__init__(node, hold, room_freed)
+        self._weighing = 0  # keys
+        self._standing: set[Key] = set()
+        self._look: asyncio.Task[None] | None = None
+        self._rest = QUICKEST_LOOK
+
+    def room(self, job: RemoteJob) -> int:
+        free = MOST_OFFERED - len(self._standing)
+        return 0 if self._weighing else max(0, min(free, OFFER_AT_ONCE))
+
+    async def run(self, job: RemoteJob, chunk: Chunk) -> None:
+        node = self._node
+        round_ends = (node.clock.micros() // ROUND + 1) * ROUND
+        self._weighing += len(chunk.keys)
+        try:
+            offered, ended = await self._offer(job, chunk.keys, round_ends + RENEWAL_MARGIN)
+        finally:
+            self._weighing -= len(chunk.keys)
+            self._room_freed.wake()
+        # A batch that was sent again, or a later slot's hint, brings timers that we hold already.
+        ours = offered - self._standing
+        self._standing |= ours
+        try:
+            await self._conclude(job, ended)
+            while not ours.isdisjoint(self._standing) and not node.stopping.is_set():
+                if node.clock.micros() >= round_ends or node.catalog.revision != job.revision:
+                    self._hold.put_back(chunk, list(ours & self._standing))
+                    break
+                await self._next_look()
+        finally:
+            self._standing -= ours
+
+    async def _offer(
+        self, job: RemoteJob, keys: list[Key], expires: int
+    ) -> tuple[set[Key], list[Attempt]]:
+        """Return the timers that are on offer, and the attempts that ended before they began."""
+        answers: dict[Question, Exception | None] = {}
+        offered, ended, unasked = await self._weigh(job, keys, expires, answers)
+        if unasked:  # Hooks run between two transactions, so that a slow one holds no lock.
+            for claim in unasked:
+                answers[_question(claim)] = await self._objection(job, claim)
+            offered, also_ended, _ = await self._weigh(job, keys, expires, answers)
+            ended += also_ended
+        return offered, ended
+
+    async def _weigh(
+        self,
+        job: RemoteJob,
+        keys: list[Key],
+        expires: int,
+        answers: dict[Question, Exception | None],
+    ) -> tuple[set[Key], list[Attempt], Sequence[Claim]]:
+        node, action, opened = self._node, job.id.name, time.monotonic()
+        cleared, refused, unasked = [], [], []
+        async with node.db.transaction() as session:
+            await catalog_lock.enter(session, CLAIM_SETTINGS, job.revision)
+            collected = []
+            if await remote.has_uncollected_run(session, action, keys):
+                collected = await collect(session, action, job.policy)
+            claimed = await job.source.claim(session, keys)
+            now = node.clock.micros()
+            for claim in claimed.claims:
+                if not job.hooks.any_before:
+                    cleared.append(claim)
+                elif _question(claim) not in answers:
+                    unasked.append(claim)
+                elif objection := answers[_question(claim)]:
+                    refused.append(judge(claim, objection, job.policy, now, now))
+                else:
+                    cleared.append(claim)
+            await job.source.settle(session, claimed, refused, [*cleared, *unasked])
+            timers = [claim.row for claim in cleared]
+            if timers:
+                exclusive = [claim.row for claim in cleared if claimed.is_exclusive(claim)]
+                until = from_micros(expires)
+                await remote.offer(session, action, timers, exclusive, job.revision, until)
+            ended = [*collected, *claimed.passed_over, *refused]
+            if not ended:  # An offer is not truth, so nothing need wait for the disk.
+                await session.execute("SET LOCAL synchronous_commit = off")
+        metrics.CLAIM_SECONDS.labels(job.id).observe(time.monotonic() - opened)
+        return set(timers), ended, unasked
+
+    async def _objection(self, job: RemoteJob, claim: Claim) -> Exception | None:
+        try:
+            await job.hooks.before(claim)
+        except Exception as error:
+            return error
+        return None
+
+    async def _next_look(self) -> None:
+        """Wait until `_standing` has been brought up to date. All chunks share one query."""
+        if not self._look or self._look.done():
+            self._look = asyncio.create_task(self._look_at_offers())
+        await asyncio.shield(self._look)
+
+    async def _look_at_offers(self) -> None:
+        await asyncio.sleep(self._rest)
+        asked = self._standing.copy()
+        async with self._node.db.transaction() as session:
+            await session.execute(CLAIM_SETTINGS)
+            gone = asked - await remote.still_offered(session, asked)
+        self._standing -= gone
+        self._rest = QUICKEST_LOOK if gone else min(2 * self._rest, SLOWEST_LOOK)
+        if gone:
+            self._room_freed.wake()
+
+
+def _question(claim: Claim) -> Question:
+    return claim.firing_id, claim.attempt, claim.due_at, claim.payload
