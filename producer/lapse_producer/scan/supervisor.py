@@ -67,7 +67,11 @@ class Supervisor:
         if self._shared_out == (node.catalog.revision, fleet):
             return
         self._shared_out = node.catalog.revision, fleet
-        mine = {source: sql for source, sql in node.catalog.sources.items() if node.owns(source)}
+        mine = {
+            source: sql
+            for source, sql in node.catalog.sources.items()
+            if node.owns(node.catalog.rate_group(source))
+        }
         for source, watch in list(self._watches.items()):
             if mine.get(source) != watch.scanner.sql:
                 self._watches.pop(source).task.cancel()
