@@ -5,11 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store.claims import Attempt
-from lapse_schemas import triggers
+from lapse_schemas import payloads, triggers
 from lapse_schemas.definitions import Schedule
 from lapse_schemas.units import from_micros
 
@@ -23,7 +21,7 @@ class Slot(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def stored_schedule(fields: str) -> Schedule:
-    return Schedule.parse(msgspec.json.decode(fields))
+    return Schedule.parse(payloads.decode(fields))
 
 
 async def add_slots(session: Session, slots: Sequence[Slot]) -> None:

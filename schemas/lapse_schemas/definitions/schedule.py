@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from lapse_schemas import cron as crons
-from lapse_schemas import limits
+from lapse_schemas import limits, payloads
 from lapse_schemas.definitions.base import Definition, Label, Name, Zone
 from lapse_schemas.units import Duration, PositiveDuration
 from lapse_schemas.validation import LowerCase
@@ -33,7 +32,7 @@ def _zoned(instant: datetime) -> datetime:
 
 
 def _as_json(payload: Any) -> Any:
-    return msgspec.json.decode(limits.encode_payload(payload))
+    return payloads.decode(limits.encode_payload(payload))
 
 
 Instant = Annotated[datetime, BeforeValidator(_written_out), AfterValidator(_zoned)]
