@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
-
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import timers
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.schedules import stored_schedule
+from lapse_schemas import payloads
 from lapse_schemas.definitions import Action
 from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
@@ -111,7 +110,7 @@ class TimerSource:
         taken = await timers.take(session, self._action, ids, of_schedules=True)
         for claim in sorted(taken, key=lambda claim: claim.due_at):
             if schedule := hinted[claim.source][0]:
-                claim.payload = msgspec.json.encode(schedule.payload).decode()
+                claim.payload = payloads.encode(schedule.payload).decode()
             if verdict := whole.passed_over.get(int(claim.row)):
                 moment = to_micros(now)
                 claimed.passed_over.append(Attempt(claim, verdict[0], moment, moment, verdict[1]))
