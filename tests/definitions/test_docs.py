@@ -26,7 +26,7 @@ async def test_the_commands_print_what_the_page_shows(fleet):
         else:
             for example in text.split("$ lapse ")[1:]:
                 command, shown = example.split("\n", 1)
-                fails = "was applied" in shown
+                fails = shown.startswith("[")
                 result = await fleet.cli(*command.split(), expect=int(fails))
                 printed = result.stderr if fails else result.stdout
                 assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), (

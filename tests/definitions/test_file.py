@@ -1,11 +1,10 @@
 """Reading a definitions file: as people save it, past its limits, and mangled at random."""
 
-import json
 import random
 
 import pytest
 
-from lapse_schemas import limits
+from lapse_schemas import limits, payloads
 from lapse_schemas.definitions import MODELS
 from lapse_schemas.definitions.file import read_definitions
 from lapse_schemas.errors import Invalid
@@ -164,6 +163,6 @@ def test_a_mangled_file_gives_mistakes_or_definitions_that_can_be_stored_and_rea
         sound += not file.mistakes
         refused += bool(file.mistakes)
         for definition in file.definitions.values():
-            fields = json.loads(json.dumps(definition.fields(), allow_nan=False))
+            fields = payloads.decode(payloads.encode(definition.fields(), allow_nan=False))
             assert type(definition).parse(fields).fields() == fields, content
     assert sound > 100 and refused > 100

@@ -1,5 +1,7 @@
-"""Applying definitions, and reading cron expressions."""
+"""Checking and applying definitions, and reading cron expressions."""
 
+import codecs
+import os
 import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,14 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
-from lapse.cli.common import AsJson, actor, cli, print_json, say, with_database
+from lapse.cli.common import AsJson, actor, cli, confirm, print_json, say, with_database
 from lapse_schemas import cron, limits, payloads
-from lapse_schemas.errors import Invalid, LapseError
+from lapse_schemas.errors import Invalid, LapseError, did_you_mean
 
 if TYPE_CHECKING:
     from lapse.operations.definitions.apply import Applied
     from lapse_runtime.postgres.pool import Database
 
+DefinitionFiles = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...", help="TOML files. Later ones override earlier ones."),
+]
 _MARKS = {
     "create": ("+", "green"),
     "edit": ("~", "yellow"),
@@ -26,12 +32,12 @@ _MARKS = {
 
 @cli.command()
 def apply(
-    file: Annotated[Path, typer.Argument(help="A TOML file of definitions.")],
+    files: DefinitionFiles,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the SQL and what is overdue; store nothing.")
     ] = False,
     prune: Annotated[
-        bool, typer.Option("--prune", help="Delete applied definitions that the file lacks.")
+        bool, typer.Option("--prune", help="Delete the owner's definitions that the files lack.")
     ] = False,
     create_indexes: Annotated[
         bool, typer.Option("--create-indexes", help="Create missing indexes, concurrently.")
@@ -46,21 +52,15 @@ def apply(
     from lapse.operations.definitions import apply as applying
     from lapse_worker.handlers.loading import load_app
 
-    try:
-        with file.open("rb") as opened:
-            content = opened.read(limits.FILE_BYTES + 1)
-    except OSError as error:
-        raise LapseError(f"Cannot read {file}: {error.strerror}.") from None
-    if not content.strip():  # more often a failed template than a wish to prune everything
-        raise LapseError(f"{file} is empty. If that is meant, put a comment in it.")
+    contents = _read(files)
     options = applying.Options(dry_run, prune, create_indexes, prefer)
 
     async def run(db: "Database") -> list["Applied"]:
         handlers = load_app(db.settings.app).announced()
         try:
-            return await applying.apply(db, content, actor("apply"), options, handlers, _announce)
+            return await applying.apply(db, contents, actor("apply"), options, handlers, _announce)
         except Invalid as error:
-            raise LapseError(f"{error}\n\nNothing in {file} was applied.") from None
+            raise LapseError(f"{error}\n\nNothing in {', '.join(contents)} was applied.") from None
 
     report = with_database(run)
     if as_json:
@@ -70,6 +70,68 @@ def apply(
     changes = sum(applied.outcome != "unchanged" for applied in report)
     verb = "would change (dry run)" if dry_run else "changed"
     return say(f"{changes:,} of {len(report):,} definitions {verb}.")
+
+
+@cli.command()
+def check(files: DefinitionFiles, as_json: AsJson = False) -> None:
+    """Check all that can be checked without a database, as in CI."""
+    from lapse_schemas.definitions.file import read_definitions
+    from lapse_worker.handlers.loading import load_app
+
+    file = read_definitions(_read(files), os.environ)
+    if file.mistakes:
+        raise Invalid(*file.mistakes)
+    known = {ref.name for ref in file.definitions if ref.kind == "action"}
+    known.update(load_app(os.environ.get("LAPSE_APP")).handlers)
+    notes = [
+        f"[{ref}] {field}: {action!r} is not defined here, so `apply` will look for it in the "
+        f"database.{did_you_mean(action, known)}"
+        for ref, definition in file.definitions.items()
+        for field, action in definition.actions()
+        if action not in known
+    ]
+    result = {"definitions": list(map(str, file.definitions)), "notes": notes}
+    verdict = f"No mistakes in {len(file.definitions):,} definitions."
+    confirm(as_json, result, "\n".join([*notes, verdict]))
+
+
+@cli.command()
+def transfer(
+    to: Annotated[str, typer.Option(help='The new owner, or "" for none.')],
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    all_of: Annotated[str | None, typer.Option("--from", help="All that this owner has.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hand definitions over to another owner, whose files may then change and prune them."""
+    from lapse.operations.definitions import owners
+
+    if bool(names) == bool(all_of):
+        raise LapseError("Give either the names of definitions, or --from.")
+    refs = with_database(lambda db: owners.transfer(db, names or [], to, actor(), all_of=all_of))
+    moved = list(map(str, refs))
+    confirm(as_json, {"transferred": moved}, f"Handed {', '.join(moved)} to {to or 'nobody'}.")
+
+
+@cli.command()
+def uninstall() -> None:
+    """Print the SQL that removes Lapse from the database, with its indexes. Changes nothing."""
+    from lapse.operations.definitions.removal import removal_script
+
+    print(with_database(removal_script, migrated=False))
+
+
+def _read(files: list[Path]) -> dict[str, bytes]:
+    contents = {}
+    for file in files:
+        try:
+            with file.open("rb") as opened:
+                content = contents[str(file)] = opened.read(limits.FILE_BYTES + 1)
+        except OSError as error:
+            raise LapseError(f"Cannot read {file}: {error.strerror}.") from None
+        # More often a failed template than a wish to prune everything.
+        if not content.removeprefix(codecs.BOM_UTF8).strip():
+            raise LapseError(f"{file} is empty. If that is meant, put a comment in it.")
+    return contents
 
 
 def _announce(statement: str) -> None:

@@ -1,5 +1,6 @@
 """`lapse apply`: check a definitions file against the live database, and store all or nothing."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
@@ -9,7 +10,7 @@ from lapse.operations.definitions.plan import Applied, Options, Plan
 from lapse.operations.definitions.stored import Actor
 from lapse_runtime.postgres.pool import Database, local_settings
 from lapse_runtime.store.catalog import register_handlers
-from lapse_schemas.definitions.file import read_definitions
+from lapse_schemas.definitions.file import Files, read_definitions
 from lapse_schemas.errors import Invalid
 
 __all__ = ["Applied", "Options", "apply"]
@@ -20,14 +21,14 @@ _SETTINGS = local_settings(row_security="off", lock_timeout="'10s'")
 
 async def apply(
     db: Database,
-    content: bytes,
+    files: Files,
     actor: Actor,
     options: Options,
     handlers: dict[str, bool],
     announce: Callable[[str], None],
 ) -> list[Applied]:
     """`handlers` are the app's, with whether each is transactional. Slow steps are announced."""
-    file = read_definitions(content)
+    file = read_definitions(files, os.environ)
 
     async def carry_out(options: Options) -> Plan:
         async with stored.changing(db, TIMEOUT) as session:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lapse.operations.definitions import replanning, stored
+from lapse.operations.definitions import owners, replanning, stored
 from lapse.operations.definitions.change import Change, Stored, differing, field_text, json_text
 from lapse.operations.definitions.expiry_check import check_expiry
 from lapse.operations.definitions.inspection import Inspector
@@ -62,6 +62,7 @@ class Plan:
         self._existing = existing
         self._now = now
         self._named_actions: list[tuple[Ref, str, str]] = []
+        self._from_other_files: dict[Ref, Stored] = {}
 
     async def make(self) -> None:
         announced = await self._session.fetch("SELECT name FROM lapse.handler")
@@ -77,15 +78,21 @@ class Plan:
             if ref not in self._file.definitions and ref not in self._file.faulty:
                 await self._plan_absent(ref, old)
         self._check_named_actions()
+        self.mistakes += owners.shared_actions(self.changes, self._from_other_files, self._handlers)
         self.mistakes += await replanning.mistakes(self._session, self.changes, self._now)
 
     async def _plan_definition(self, ref: Ref, definition: Definition) -> None:
         old, in_file = self._existing.get(ref, Stored()), definition.fields()
+        if trespass := owners.trespass(ref, old, self._file.owner):
+            self.mistakes.append(trespass)
+            return
         model = MODELS[ref.kind]
         fields, conflicts, kept = merge(old, in_file, self._options.prefer, model)
         self.mistakes += (_conflict(ref, name, in_file, old.fields) for name in conflicts)
         report = self.report[ref] = _report(ref, old.fields, fields)
-        new = replace(old, fields=fields, applied=in_file)
+        new = replace(old, fields=fields, applied=in_file, owner=self._file.owner)
+        if new.owner != old.owner and old.fields is not None:
+            report.notes.append(f"It had no owner, and now belongs to {new.owner!r}.")
         if fields is None:
             report.notes.append("It was deleted by hand. To bring it back, add `--prefer file`.")
         elif not conflicts:
@@ -157,8 +164,10 @@ class Plan:
         self.mistakes += (each for each in inspector.mistakes if each.field not in mistaken)
 
     async def _plan_absent(self, ref: Ref, old: Stored) -> None:
-        """What was made in the console never was in a file, and is not the file's to prune."""
-        if not (self._options.prune and old.applied is not None):
+        """A file prunes neither what was made in the console, nor what another owner has."""
+        if not (self._options.prune and old.applied is not None and old.owner == self._file.owner):
+            if old.fields is not None and old.applied is not None:
+                self._from_other_files[ref] = old
             if self._options.prune and old.fields is not None:
                 named = MODELS[ref.kind].parse(old.fields).actions()
                 self._named_actions += ((ref, *each) for each in named)

@@ -90,7 +90,12 @@ async def write(session: Session, changes: Sequence[Change], actor: Actor) -> No
     await log_changes(
         session,
         actor,
-        [(each.verb, str(each.ref), each.old.fields, each.new.fields) for each in edits],
+        [(each.verb, str(each.ref), each.old.fields, each.new.fields) for each in edits]
+        + [
+            ("transfer", str(ref), {"owner": old.owner}, {"owner": new.owner})
+            for ref, old, new in changes
+            if old.owner != new.owner and _is_kept(old) and _is_kept(new)
+        ],
     )
     await replanning.replan(session, edits)
     await _forget_rows(session, [each for each in edits if each.ref.kind == "expiry"])
