@@ -163,6 +163,6 @@ def test_a_mangled_file_gives_mistakes_or_definitions_that_can_be_stored_and_rea
         sound += not file.mistakes
         refused += bool(file.mistakes)
         for definition in file.definitions.values():
-            fields = payloads.decode(payloads.encode(definition.fields(), allow_nan=False))
+            fields = payloads.decode(payloads.encode(definition.fields()))
             assert type(definition).parse(fields).fields() == fields, content
     assert sound > 100 and refused > 100
