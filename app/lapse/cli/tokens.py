@@ -17,19 +17,29 @@ def tokens(as_json: AsJson = False) -> None:
     from lapse.operations.tokens import list_tokens
 
     page = whole(with_database(list_tokens))
-    print_page("Tokens", page, "name role created_at created_by", as_json)
+    print_page("Tokens", page, "name role actions created_at created_by", as_json)
 
 
 @token.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what it is for. The change log shows this.")],
-    role: Annotated[str, typer.Option(help="viewer or operator.")] = "viewer",
+    role: Annotated[
+        str | None, typer.Option(help="viewer (the default), operator, or runner.")
+    ] = None,
+    action: Annotated[
+        list[str] | None, typer.Option(help="A remote action that a runner may claim. Repeat it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
     from lapse.operations.tokens import create_token
 
-    issued = with_database(lambda db: create_token(db, {"name": name, "role": role}, actor()))
+    fields = {
+        "name": name,
+        "role": role or ("runner" if action else "viewer"),
+        "actions": action or [],
+    }
+    issued = with_database(lambda db: create_token(db, fields, actor()))
     confirm(as_json, issued, issued.token)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, NamedTuple
 
@@ -12,16 +13,17 @@ from lapse.operations.definitions.stored import Actor
 from lapse_runtime.postgres.pool import Database
 from lapse_schemas.definitions import Definition, Fields
 from lapse_schemas.definitions.base import Name
-from lapse_schemas.errors import Invalid, Mistake, NotFound
+from lapse_schemas.errors import Invalid, Mistake, NotFound, did_you_mean
 from lapse_schemas.validation import LowerCase
 
-Role = Literal["viewer", "operator"]
+Role = Literal["viewer", "operator", "runner"]
 SIGNED_IN_FOR = timedelta(days=7)
 
 
 class Holder(NamedTuple):
     name: str
     role: Role | Literal["admin"]
+    actions: Sequence[str] = ()  # the remote actions that a runner is limited to
 
 
 ADMIN = Holder("LAPSE_API_TOKEN", "admin")
@@ -30,11 +32,19 @@ ADMIN = Holder("LAPSE_API_TOKEN", "admin")
 class NewToken(Definition):
     name: Name
     role: Annotated[Role, LowerCase] = "viewer"
+    runs: list[Name] = Field([], alias="actions", max_length=100, description="For a runner.")
+
+    def contradictions(self) -> Iterator[tuple[str, str]]:
+        if self.role == "runner" and not self.runs:
+            yield "actions", "must name the remote actions that the runner may claim."
+        if self.role != "runner" and self.runs:
+            yield "actions", "needs the role runner."
 
 
 class Token(BaseModel):
     name: str
     role: Role
+    actions: list[str]
     created_at: datetime
     created_by: str
 
@@ -50,15 +60,22 @@ async def list_tokens(db: Database) -> list[Token]:
 async def create_token(db: Database, fields: Fields, actor: Actor) -> IssuedToken:
     new, secret = NewToken.parse(fields), f"lapse_{secrets.token_urlsafe(32)}"
     async with db.transaction() as session:
+        remote = await session.fetchval("""
+            SELECT ARRAY(SELECT name FROM lapse.definition
+                         WHERE kind = 'action' AND fields -> 'remote' = 'true')""")
+        if unknown := [action for action in new.runs if action not in remote]:
+            guess = did_you_mean(unknown[0], remote)
+            raise Invalid(Mistake("", "actions", f"{unknown[0]!r} is not a remote action.{guess}"))
         row = await session.fetchrow(
             """
-            INSERT INTO lapse.token (name, role, digest, created_by) VALUES ($1, $2, $3, $4)
-            ON CONFLICT DO NOTHING RETURNING *""",
-            *(new.name, new.role, _digest(secret), actor.name),
+            INSERT INTO lapse.token (name, role, digest, created_by, actions)
+            VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *""",
+            *(new.name, new.role, _digest(secret), actor.name, new.runs),
         )
         if not row or new.name == ADMIN.name:
             raise Invalid(Mistake("", "name", "is taken. Revoke that token, or choose another."))
-        change = "create", f"token.{new.name}", None, {"role": new.role}
+        rights = {"role": new.role} | ({"actions": ", ".join(new.runs)} if new.runs else {})
+        change = "create", f"token.{new.name}", None, rights
         await stored.log_changes(session, actor, [change])
     return IssuedToken(**row, token=secret)
 
@@ -78,7 +95,9 @@ async def revoke_token(db: Database, name: str, actor: Actor) -> None:
 async def holder_of_token(db: Database, token: str) -> Holder | None:
     if token and secrets.compare_digest(_digest(token), _digest(_admin_token(db))):
         return ADMIN
-    row = await db.fetchrow("SELECT name, role FROM lapse.token WHERE digest = $1", _digest(token))
+    row = await db.fetchrow(
+        "SELECT name, role, actions FROM lapse.token WHERE digest = $1", _digest(token)
+    )
     return Holder(*row) if row else None
 
 

@@ -14,6 +14,8 @@ from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Database
 from lapse_schemas.errors import Unavailable
 
+REMOTE = "remote actions"  # the tag of the only routes that a runner may use
+
 
 async def _database(request: Request) -> Database:
     node: Node = request.app.state.node
@@ -31,8 +33,10 @@ def cookie_name(db: Database) -> str:
     return f"{db.namespace}-sign-in"
 
 
-async def _bearer(db: Db, bearer: Bearer) -> Holder:
+async def _bearer(request: Request, db: Db, bearer: Bearer) -> Holder:
     if bearer and (holder := await tokens.holder_of_token(db, bearer.credentials.strip())):
+        if holder.role == "runner" and REMOTE not in request.scope["route"].tags:
+            raise HTTPException(403, f"{holder.name} is a runner. It can only run remote actions.")
         return holder
     detail = (
         "That token is not known. It may have been revoked."
@@ -45,7 +49,7 @@ async def _bearer(db: Db, bearer: Bearer) -> Holder:
 async def viewer(request: Request, db: Db, bearer: Bearer) -> Holder:
     secret = None if bearer else request.cookies.get(cookie_name(db))
     if not secret or not (holder := await tokens.holder_of_sign_in(db, secret)):
-        holder = await _bearer(db, bearer)
+        holder = await _bearer(request, db, bearer)
     else:
         # Another site can make the browser send the cookie, but cannot read this from our pages.
         request.state.csrf = hashlib.sha256(f"csrf {secret}".encode()).hexdigest()
@@ -64,6 +68,15 @@ async def _operator(holder: Annotated[Holder, Depends(viewer)], bearer: Bearer) 
     return Actor(holder.name, "api" if bearer else "console")
 
 
+async def _runner(request: Request, holder: Annotated[Holder, Depends(viewer)]) -> Holder:
+    if holder.role == "viewer":
+        raise HTTPException(403, f"{holder.name} is a viewer. This needs a runner's token.")
+    action = request.path_params.get("name")
+    if action and holder.actions and action not in holder.actions:
+        raise HTTPException(403, f"{holder.name} may run only {', '.join(holder.actions)}.")
+    return holder
+
+
 async def admin(holder: Annotated[Holder, Depends(viewer)]) -> None:
     if holder != tokens.ADMIN:
         raise HTTPException(403, "Tokens are managed with LAPSE_API_TOKEN, or by `lapse token`.")
@@ -71,3 +84,4 @@ async def admin(holder: Annotated[Holder, Depends(viewer)]) -> None:
 
 TokenHolder = Annotated[Holder, Depends(_bearer)]
 Operator = Annotated[Actor, Depends(_operator)]
+Runner = Annotated[Holder, Depends(_runner)]
