@@ -5,8 +5,9 @@ cannot be read is left out, so that an old value never passes for a current one.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import NamedTuple
 
 import asyncpg
@@ -17,8 +18,8 @@ from prometheus_client.registry import Collector
 from lapse_producer.scan.pages import SCAN_SETTINGS, Stretch, read_page
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
-from lapse_runtime.postgres.pool import local_settings
-from lapse_runtime.store import concerns
+from lapse_runtime.postgres.pool import Database, local_settings
+from lapse_runtime.store import concerns, health, schedules
 from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import SourceId
 from lapse_schemas.units import to_micros
@@ -47,21 +48,7 @@ RUNNING = Gauge("lapse_leased_firings", "Firings that are running under a lease.
 BROKEN = Gauge("lapse_definition_broken", "1 while a definition fails whole.", ("definition",))
 CONCERN = Gauge("lapse_concern", "1 while something needs a person.", ("state", "name"))
 NEXT = Gauge("lapse_next_firing_timestamp_seconds", "A schedule's next firing.", ("schedule",))
-
-_FLEET_WIDE = {
-    PARKED: f"""
-        SELECT CASE WHEN marked_deadline IS NULL THEN 'action.' || action
-                    ELSE 'expiry.' || source END, count(*)
-        FROM (SELECT * FROM lapse.failure ORDER BY id DESC LIMIT {MOST_COUNTED}) latest
-        GROUP BY 1""",
-    RUNNING: "SELECT 'action.' || action, sum(cardinality(running)) FROM lapse.lease GROUP BY 1",
-    BROKEN: f"SELECT subject, 1 FROM lapse.broken ORDER BY subject LIMIT {MOST_SERIES}",
-    NEXT: f"""
-        SELECT name, date_part('epoch', least(next_at, (
-            SELECT min(run_at) FROM lapse.timer
-            WHERE origin = 'schedule' AND source = name AND run_at > now())))
-        FROM lapse.schedule ORDER BY name LIMIT {MOST_SERIES}""",
-}
+GAUGES = OLDEST, OVERDUE, READABLE, ABLE, WORKERS, CONCERN, PARKED, RUNNING, BROKEN, NEXT
 
 
 class Reading(NamedTuple):
@@ -77,7 +64,7 @@ class Readings(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {
             gauge: GaugeMetricFamily(gauge.name, gauge.meaning, labels=gauge.labels)
-            for gauge in (OLDEST, OVERDUE, READABLE, ABLE, WORKERS, CONCERN, *_FLEET_WIDE)
+            for gauge in GAUGES
         }
         for gauge, labels, value in self.latest:
             families[gauge].add_metric(labels, value)
@@ -102,10 +89,8 @@ async def read(node: Node) -> list[Reading]:
     catalog = node.catalog
     workers = node.heartbeat.workers
     readings = [Reading(WORKERS, (), len(workers))]
-    expiries = await node.db.fetch(
-        "SELECT name, updated_at FROM lapse.definition WHERE kind = 'expiry'"
-    )
-    changed_at = {SourceId("expiry", name): at for name, at in expiries}
+    changes = await health.expiries_changed_at(node.db)
+    changed_at = {SourceId("expiry", name): at for name, at in changes.items()}
     with_paused = {SourceId("expiry", name): sql for name, sql in catalog.expiries.items()}
     for source, sql in (catalog.sources | with_paused).items():
         if node.owns(source):
@@ -113,14 +98,24 @@ async def read(node: Node) -> list[Reading]:
             readings.append(Reading(ABLE, (str(source),), able))
             readings += await _read_source(node, source, sql, changed_at.get(source))
     if node.owns("monitor"):
-        async with node.db.transaction() as session:
-            await session.execute(_SETTINGS)
-            for gauge, query in _FLEET_WIDE.items():
-                rows = await session.fetch(query)
-                readings += (Reading(gauge, (name,), value) for name, value in rows if value)
-        found = {(each.state, each.name or ""): 1 for each in await concerns.find(node.db)}
-        readings += (Reading(CONCERN, labels, 1) for labels in list(found)[:MOST_SERIES])
+        readings += await _read_fleet_wide(node.db)
     return readings
+
+
+async def _read_fleet_wide(db: Database) -> list[Reading]:
+    next_firings = await schedules.next_firings(db, MOST_SERIES)
+    by_name: dict[Gauge, Mapping[str, float]] = {
+        PARKED: await health.parked_counts(db),
+        RUNNING: await health.running_counts(db),
+        BROKEN: dict.fromkeys(islice(await health.broken(db), MOST_SERIES), 1),
+        NEXT: {name: at.timestamp() for name, at in next_firings.items()},
+    }
+    needs = dict.fromkeys((each.state, each.name or "") for each in await concerns.find(db))
+    return [
+        Reading(gauge, (name,), value)
+        for gauge, values in by_name.items()
+        for name, value in values.items()
+    ] + [Reading(CONCERN, labels, 1) for labels in islice(needs, MOST_SERIES)]
 
 
 async def _read_source(

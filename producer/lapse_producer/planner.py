@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lapse_producer.scan.scanner import LOOK_AHEAD
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import INDEXED_PLANS, local_settings
-from lapse_runtime.store import claims
+from lapse_runtime.store import claims, schedules
 from lapse_runtime.store.schedules import Slot, add_slots, stored_schedule
 from lapse_schemas import limits, triggers
 from lapse_schemas.definitions import Schedule
@@ -44,29 +44,12 @@ def plan(schedule: Schedule, next_at: datetime, now: datetime) -> Plan:
 async def plan_once(node: Node) -> float | None:
     async with node.db.transaction() as session:
         await session.execute(_SETTINGS)
-        names = await session.fetchval(
-            """
-            SELECT array_agg(name) FROM (
-                SELECT name FROM lapse.schedule
-                WHERE next_at <= statement_timestamp() + make_interval(secs => $1)
-                ORDER BY next_at LIMIT $2 FOR UPDATE SKIP LOCKED
-            ) due""",
-            PLAN_AHEAD.total_seconds(),
-            SCHEDULES_AT_ONCE,
-        )
-        if not names:
+        unplanned = await schedules.lock_unplanned(session, PLAN_AHEAD, SCHEDULES_AT_ONCE)
+        if not unplanned:
             return None
-        # Read after locking, so that an edit which has just committed is seen whole.
-        rows = await session.fetch(
-            """
-            SELECT name, plan, next_at, fields::text, statement_timestamp()
-            FROM lapse.schedule JOIN lapse.definition USING (name)
-            WHERE kind = 'schedule' AND name = ANY ($1)""",
-            names,
-        )
         slots: list[Slot] = []
         advanced: dict[str, datetime | None] = {}
-        for name, plan_id, next_at, fields, now in rows:
+        for name, plan_id, next_at, fields, now in unplanned:
             if len(slots) >= SLOTS_AT_ONCE:
                 break
             try:
@@ -81,14 +64,7 @@ async def plan_once(node: Node) -> float | None:
                 gap = _gap(name, next_at, planned.dropped_before, now)
                 await claims.record(session, node.name, schedule.action, [gap])
         await add_slots(session, slots)
-        await session.execute(
-            """
-            UPDATE lapse.schedule SET next_at = advanced.next_at
-            FROM unnest($1::text[], $2::timestamptz[]) AS advanced (name, next_at)
-            WHERE schedule.name = advanced.name""",
-            list(advanced),
-            list(advanced.values()),
-        )
+        await schedules.advance(session, advanced)
     return 0 if len(advanced) == SCHEDULES_AT_ONCE or len(slots) >= SLOTS_AT_ONCE else None
 
 

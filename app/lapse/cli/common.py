@@ -89,9 +89,11 @@ def actor(via: str = "cli") -> "Actor":
 def json_option(name: str, text: str) -> object:
     import msgspec
 
+    from lapse_schemas import payloads
+
     try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        return payloads.decode(text)
+    except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
         raise LapseError(f"{name} is not JSON. {error}") from None
 
 
@@ -109,9 +111,9 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    from pydantic_core import to_json
+    from lapse.operations.json_output import to_json
 
-    print(to_json(value, indent=2).decode())
+    print(to_json(value, indent=2))
 
 
 def confirm(as_json: bool, result: object, sentence: str) -> None:
@@ -150,6 +152,10 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[obj
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S %Z}"
+    if isinstance(value, dict | list):
+        from lapse.operations.json_output import to_json
+
+        return to_json(value, indent=0)
     if isinstance(value, float):
         return f"{value:.3f}"
     return "-" if value is None else str(value)

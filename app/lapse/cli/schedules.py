@@ -46,12 +46,13 @@ def schedules(
 @schedule.command()
 def show(name: str, as_json: AsJson = False) -> None:
     """Show every field of a schedule."""
+    from lapse.operations.json_output import jsonable
     from lapse.operations.schedules import get_schedule
 
     found = with_database(lambda db: get_schedule(db, name))
     if as_json:
         return print_json(found)
-    return print_table(found.name, ["field", "value"], found.model_dump(mode="json").items())
+    return print_table(found.name, ["field", "value"], jsonable(found).items())
 
 
 @schedule.command("set")

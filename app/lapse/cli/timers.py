@@ -38,10 +38,12 @@ def timers(
 @timer.command()
 def show(action: str, key: str, as_json: AsJson = False) -> None:
     """Show a waiting timer."""
+    from lapse.operations.json_output import to_json
     from lapse.operations.timers import get_timer
 
     found = with_database(lambda db: get_timer(db, action, key))
-    confirm(as_json, found, f"Due at {found.at.isoformat()}, with the payload {found.payload}.")
+    payload = to_json(found.payload, indent=0)
+    confirm(as_json, found, f"Due at {found.at.isoformat()}, with the payload {payload}.")
 
 
 @timer.command("set")

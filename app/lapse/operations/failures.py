@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from pydantic import BaseModel, ConfigDict
 
 from lapse.operations.definitions import stored
 from lapse.operations.definitions.stored import Actor
 from lapse.operations.paging import LAST_ID, Page, page_of
 from lapse_runtime.postgres.pool import Database
+from lapse_schemas import payloads
 from lapse_schemas.errors import NotFound
 
 AT_ONCE = 5_000
@@ -74,7 +74,7 @@ async def list_failures(
         FROM lapse.failure WHERE {_SELECTED} AND id < $3 ORDER BY id DESC LIMIT $4""",
         *(selection.ids, selection.name, before or LAST_ID, limit + 1),
     )
-    failures = [Failure(**{**row, "payload": msgspec.json.decode(row["payload"])}) for row in rows]
+    failures = [Failure(**{**row, "payload": payloads.decode(row["payload"])}) for row in rows]
     return page_of(failures, limit, lambda failure: str(failure.id))
 
 

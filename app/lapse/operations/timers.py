@@ -20,7 +20,7 @@ from lapse.operations.paging import (
     write_cursor,
 )
 from lapse_runtime.postgres.pool import Database, Session
-from lapse_schemas import limits
+from lapse_schemas import limits, payloads
 from lapse_schemas.definitions import Definition, Fields
 from lapse_schemas.definitions.schedule import Instant, Payload
 from lapse_schemas.errors import Invalid, Mistake, NotFound
@@ -103,17 +103,18 @@ async def set_timer(
     identity = {"action": action, "key": key}
     if renamed := [field for field in identity if fields.get(field) not in (None, identity[field])]:
         raise Invalid(Mistake("", renamed[0], "cannot be changed. Cancel it and set another."))
-    if len(key.encode()) > limits.KEY_BYTES:
-        raise Invalid(Mistake("", "key", f"is over the limit of {limits.KEY_BYTES:,} bytes."))
+    if not 1 <= len(key.encode()) <= limits.KEY_BYTES:
+        raise Invalid(Mistake("", "key", f"must be 1 to {limits.KEY_BYTES:,} bytes long."))
     setting = Setting.parse({name: value for name, value in fields.items() if name not in identity})
     async with db.transaction() as session:
         if action not in (known := await stored.known_actions(session)):
             raise Invalid(stored.unknown_action("", "action", action, known))
         before = await _find(session, action, key, lock=True)
-        await timers.set_timer(
-            session.connection, key, action, setting.at, setting.payload, namespace=db.namespace
-        )
         payload = {} if setting.payload is None else setting.payload
+        await session.execute(
+            "SELECT lapse.set_timer($1, $2, $3::timestamptz, $4::text::jsonb)",
+            *(key, action, setting.at, payloads.encode(payload).decode()),
+        )
         after = Timer(action=action, key=key, at=setting.at, payload=payload)
         await _log(session, actor, "set", after, before, after)
     return after, before is None
@@ -144,7 +145,7 @@ async def _log(
 
 
 def _from_row(row: asyncpg.Record) -> Timer:
-    return Timer(**{**row, "payload": msgspec.json.decode(row["payload"])})
+    return Timer(**{**row, "payload": payloads.decode(row["payload"])})
 
 
 def _absent(action: str, key: str) -> NotFound:

@@ -5,12 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from lapse.operations import expiries, failures, schedules, timers, tokens
+from lapse.operations.definitions import stored
+from lapse.operations.json_output import jsonable
 from lapse.operations.reports import changes, runs
 from lapse.operations.reports.explain import explain
 from lapse.operations.reports.overview import overview
 from lapse.web import access, charts
 from lapse.web.access import Db, TokenHolder
-from lapse.web.api.fleet import list_actions
 from lapse.web.inputs import (
     ChangeFilter,
     FailureFilter,
@@ -91,12 +92,17 @@ async def schedule_page(db: Db, request: Request, name: str) -> Response:
     )
 
 
+async def _action_names(db: Db) -> list[str]:
+    async with db.session() as session:
+        return sorted(await stored.known_actions(session))
+
+
 async def _editor(db: Db, request: Request, shown: Schedule, **context: Any) -> Response:
     return render(
         request,
         "schedule",
-        fields=shown.model_dump(mode="json", include=set(Schedule.model_fields)),
-        actions=(await list_actions(db)).items,
+        fields=jsonable(shown),
+        actions=await _action_names(db),
         groups=await schedules.groups(db),
         **context,
     )
@@ -110,7 +116,7 @@ async def expiries_page(db: Db, request: Request) -> Response:
 @_signed_in.get("/timers")
 async def timers_page(db: Db, request: Request, by: TimerFilter) -> Response:
     page = await timers.list_timers(db, by.action, by.prefix, by.cursor, by.limit)
-    return render(request, "timers", page=page, by=by, actions=(await list_actions(db)).items)
+    return render(request, "timers", page=page, by=by, actions=await _action_names(db))
 
 
 @_signed_in.get("/runs")

@@ -1,6 +1,7 @@
 """What requests bring: bodies, filters and preconditions."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any
 
 import msgspec
@@ -14,6 +15,7 @@ from lapse_schemas.definitions import Fields
 from lapse_schemas.errors import Conflict, LapseError
 
 BODY_BYTES = 1024 * 1024
+_OBJECT = msgspec.json.Decoder(Fields, float_hook=Decimal)
 
 
 class _KeyConvertor(PathConvertor):
@@ -33,8 +35,8 @@ async def _body(request: Request) -> Fields:
         if len(content) > BODY_BYTES:
             raise too_large
     try:
-        return msgspec.json.decode(content.decode("utf-8-sig"), type=Fields)
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        return _OBJECT.decode(content.decode("utf-8-sig"))
+    except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
         raise LapseError(f"The body must be a JSON object, in UTF-8. {error}") from None
 
 

@@ -7,10 +7,10 @@ from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 import jinja2
-import msgspec
 from fastapi import Request
 from starlette.responses import HTMLResponse
 
+from lapse.operations.json_output import to_json
 from lapse.operations.reports.runs import OUTCOMES
 from lapse.operations.reports.status import COUNTED_LIVE
 from lapse_runtime.fleet.node import Node
@@ -83,7 +83,7 @@ def counted(count: int | None) -> str:
 
 def json_text(value: object, indent: int = 0) -> str:
     """Unlike Jinja's `tojson`, this leaves every script readable. The page escapes it."""
-    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    return to_json(value, indent)
 
 
 def link(path: str, /, **parameters: object) -> str:

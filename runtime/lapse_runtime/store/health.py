@@ -1,10 +1,13 @@
-"""What needs a person, as the overview and the alerts both see it."""
+"""What is parked, running, stalled or broken. Commands, pages, metrics and alerts all ask here."""
 
+from collections import Counter
 from datetime import datetime, timedelta
+from typing import Literal
 
 from pydantic import BaseModel
 
 from lapse_runtime.postgres.pool import Database
+from lapse_schemas.definitions import Ref
 
 
 class Stall(BaseModel):
@@ -13,10 +16,27 @@ class Stall(BaseModel):
 
 
 class ParkedGroup(BaseModel):
+    """The failures of one expiry, one schedule, or the timers of one action."""
+
+    kind: Literal["expiry", "schedule", "action"]
     name: str
     count: int
+    newest_id: int
     parked_at: datetime  # this and the error are the newest one's
     error: str
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.name)
+
+
+class Running(BaseModel):
+    """Firings under a lease, outside any transaction."""
+
+    action: str
+    worker: str
+    count: int
+    since: datetime
 
 
 # A schedule that is running is not stalled. A run in a transaction shows only by its row lock.
@@ -33,9 +53,14 @@ WHERE leased_timer IS NULL
 GROUP BY name ORDER BY 2, 1
 """
 _PARKED = """
-SELECT name, count, parked_at, error
-FROM (SELECT source AS name, count(*), max(id) AS id FROM lapse.failure GROUP BY source) groups
+SELECT replace(origin, 'timer', 'action') AS kind, source AS name, count, id AS newest_id,
+       parked_at, error
+FROM (SELECT count(*), max(id) AS id FROM lapse.failure GROUP BY origin, source) groups
 JOIN lapse.failure USING (id) ORDER BY id DESC
+"""
+_RUNNING = """
+SELECT action, worker, sum(cardinality(running)) AS count, min(started_at) AS since
+FROM lapse.lease WHERE running <> '{}' GROUP BY action, worker ORDER BY since
 """
 
 
@@ -45,5 +70,35 @@ async def stalled_schedules(db: Database, longer_than: timedelta) -> list[Stall]
 
 
 async def parked_groups(db: Database) -> list[ParkedGroup]:
-    """The failures of each expiry, schedule or action, newest first."""
+    """Newest first. Each failure is in one group: that of what it fired for."""
     return [ParkedGroup(**row) for row in await db.fetch(_PARKED)]
+
+
+async def parked_counts(db: Database) -> dict[str, int]:
+    """By names such as `expiry.coupons`."""
+    return {str(group.ref): group.count for group in await parked_groups(db)}
+
+
+async def running(db: Database) -> list[Running]:
+    """For each action and worker, oldest first."""
+    return [Running(**row) for row in await db.fetch(_RUNNING)]
+
+
+async def running_counts(db: Database) -> dict[str, int]:
+    """By names such as `action.notify`."""
+    counts = Counter[str]()
+    for each in await running(db):
+        counts[str(Ref("action", each.action))] += each.count
+    return counts
+
+
+async def broken(db: Database) -> dict[str, str]:
+    """The error of each definition that fails as a whole."""
+    rows = await db.fetch("SELECT subject, error FROM lapse.broken ORDER BY subject")
+    return {row["subject"]: row["error"] for row in rows}
+
+
+async def expiries_changed_at(db: Database) -> dict[str, datetime]:
+    """When each was last applied or resumed. What was overdue by then is backlog, not lateness."""
+    rows = await db.fetch("SELECT name, updated_at FROM lapse.definition WHERE kind = 'expiry'")
+    return {row["name"]: row["updated_at"] for row in rows}

@@ -1,15 +1,22 @@
 """Schedules' planned firings, which are rows of the timer table."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from lapse_runtime.postgres.pool import Session
+from lapse_runtime.postgres.pool import Database, Session
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas import payloads, triggers
 from lapse_schemas.definitions import Schedule
 from lapse_schemas.units import from_micros
+
+# The one definition of a schedule's next firing, for a row of `lapse.schedule`: its earliest slot
+# that has not started, which is overdue if the schedule has stalled. "Run now" is not a slot.
+NEXT_FIRING = """least(schedule.next_at, (
+    SELECT min(run_at) FROM lapse.timer
+    WHERE origin = 'schedule' AND source = schedule.name AND plan = schedule.plan AND attempt = 1
+))"""
 
 
 class Slot(NamedTuple):
@@ -19,9 +26,62 @@ class Slot(NamedTuple):
     due_at: datetime
 
 
+class Unplanned(NamedTuple):
+    """A schedule whose slots from `next_at` on are not timers yet."""
+
+    name: str
+    plan: int
+    next_at: datetime
+    fields: str
+    now: datetime
+
+
 @lru_cache(maxsize=4096)
 def stored_schedule(fields: str) -> Schedule:
     return Schedule.parse(payloads.decode(fields))
+
+
+async def lock_unplanned(session: Session, ahead: timedelta, most: int) -> list[Unplanned]:
+    """Lock schedules that have an unplanned slot within `ahead`, and that nobody else plans."""
+    names = await session.fetchval(
+        """
+        SELECT array_agg(name) FROM (
+            SELECT name FROM lapse.schedule
+            WHERE next_at <= statement_timestamp() + make_interval(secs => $1)
+            ORDER BY next_at LIMIT $2 FOR UPDATE SKIP LOCKED
+        ) due""",
+        *(ahead.total_seconds(), most),
+    )
+    if not names:
+        return []
+    # Read after locking, so that an edit which has just committed is seen whole.
+    rows = await session.fetch(
+        """
+        SELECT name, plan, next_at, fields::text, statement_timestamp()
+        FROM lapse.schedule JOIN lapse.definition USING (name)
+        WHERE kind = 'schedule' AND name = ANY ($1)""",
+        names,
+    )
+    return [Unplanned(*row) for row in rows]
+
+
+async def advance(session: Session, next_ats: dict[str, datetime | None]) -> None:
+    """Store each schedule's first slot that is still not a timer; None if it has ended."""
+    await session.execute(
+        """
+        UPDATE lapse.schedule SET next_at = advanced.next_at
+        FROM unnest($1::text[], $2::timestamptz[]) AS advanced (name, next_at)
+        WHERE schedule.name = advanced.name""",
+        *(list(next_ats), list(next_ats.values())),
+    )
+
+
+async def next_firings(db: Database, most: int) -> dict[str, datetime]:
+    """Of the first schedules by name, those that have one."""
+    rows = await db.fetch(
+        f"SELECT name, {NEXT_FIRING} FROM lapse.schedule ORDER BY name LIMIT $1", most
+    )
+    return {name: at for name, at in rows if at}
 
 
 async def add_slots(session: Session, slots: Sequence[Slot]) -> None:

@@ -3,12 +3,12 @@
 from datetime import datetime
 
 import asyncpg
-import msgspec
 from pydantic import BaseModel
 
 from lapse.operations.definitions.change import differing, field_text
 from lapse.operations.paging import LAST_ID, USUAL_SIZE, Page, browse, newest_first, page_of
 from lapse_runtime.postgres.pool import Database
+from lapse_schemas import payloads
 from lapse_schemas.definitions import Fields
 
 
@@ -52,5 +52,5 @@ async def list_changes(
 
 
 def _from_row(row: asyncpg.Record) -> LoggedChange:
-    sides = {side: msgspec.json.decode(row[side] or "null") for side in ("before", "after")}
+    sides = {side: payloads.decode(row[side] or "null") for side in ("before", "after")}
     return LoggedChange(**{**row, **sides})

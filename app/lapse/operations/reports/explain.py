@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from lapse.operations.definitions.edits import resolve
 from lapse.operations.reports import status
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
-from lapse_runtime.store import leases
+from lapse_runtime.store import health, leases
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas.definitions import Ref
@@ -207,7 +207,7 @@ def _as_key(sql: ExpirySql, written: str) -> Key:
 
 async def _obstacles(db: Database, catalog: Catalog, source: SourceId) -> list[str]:
     instances = await status.live_instances(db)
-    broken = await db.fetchval("SELECT error FROM lapse.broken WHERE subject = $1", str(source))
+    broken = (await health.broken(db)).get(str(source))
     found = [
         *status.fleet_problems(instances),
         status.lack_of_worker(source, catalog, instances),

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 import asyncpg
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from lapse.operations import schedules, timers
 from lapse.operations.paging import browse
@@ -37,28 +37,17 @@ class Workload(BaseModel):
     next_six_hours: int | None
 
 
-class Running(BaseModel):
-    action: str
-    worker: str
-    count: int
-    since: datetime
-
-
 class Overview(BaseModel):
     now: datetime
     concerns: list[Concern]
     activity: Activity
     workloads: list[Workload]
     upcoming: list[StoredSchedule]
-    running: list[Running] = Field(description="Firings under a lease, outside any transaction.")
+    running: list[health.Running]
     parked: int
     instances: list[Instance]
 
 
-_RUNNING = """
-SELECT action, worker, sum(cardinality(running)) AS count, min(started_at) AS since
-FROM lapse.lease WHERE running <> '{}' GROUP BY action, worker ORDER BY since
-"""
 _SOONEST = f"""
 SELECT name FROM (
     (SELECT name, next_at FROM lapse.schedule WHERE next_at IS NOT NULL
@@ -96,7 +85,7 @@ async def overview(db: Database) -> Overview:
         activity=await activity(db),
         workloads=await _workloads(db, report),
         upcoming=sorted(upcoming, key=lambda schedule: schedule.next_at or report.now),
-        running=[Running(**row) for row in await db.fetch(_RUNNING)],
+        running=await health.running(db),
         parked=report.parked,
         instances=report.instances,
     )

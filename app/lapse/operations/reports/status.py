@@ -9,11 +9,11 @@ from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime.fleet.peer import Peer
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
-from lapse_runtime.store import concerns
+from lapse_runtime.store import concerns, health
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.concerns import Concern
 from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
-from lapse_runtime.store.schedules import stored_schedule
+from lapse_runtime.store.schedules import NEXT_FIRING, stored_schedule
 from lapse_schemas import triggers
 from lapse_schemas.hints import SourceId
 
@@ -71,8 +71,7 @@ class Status(BaseModel):
 
 _SCHEDULES = f"""
 SELECT name, fields::text, revision,
-       least(next_at, (SELECT min(run_at) FROM lapse.timer WHERE origin = 'schedule'
-                       AND source = name AND plan = schedule.plan AND attempt = 1)) AS next_at,
+       {NEXT_FIRING} AS next_at,
        last.started_at AS last_at, last.outcome AS last_outcome
 FROM (SELECT name, fields, revision FROM lapse.definition
       WHERE kind = 'schedule' AND fields IS NOT NULL AND {{condition}}
@@ -87,12 +86,6 @@ LEFT JOIN LATERAL (
 ) last ON true
 ORDER BY name
 """
-_PARKED = """
-SELECT CASE WHEN marked_deadline IS NULL THEN 'action.' || action ELSE 'expiry.' || source END,
-       count(*)
-FROM lapse.failure GROUP BY 1
-"""
-_RUNNING = "SELECT 'action.' || action, sum(cardinality(running)) FROM lapse.lease GROUP BY 1"
 
 
 async def live_instances(db: Database) -> list[Instance]:
@@ -147,12 +140,10 @@ def lack_of_worker(source: SourceId, catalog: Catalog, instances: list[Instance]
 async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
     async with db.session(timeout=60) as session:
         catalog = await Catalog.load(session)
-        parked, running, broken = [
-            {row[0]: row[1] for row in await session.fetch(query)}
-            for query in (_PARKED, _RUNNING, "SELECT subject, error FROM lapse.broken")
-        ]
         [(now, schedule_count)] = await session.fetch("SELECT now(), count(*) FROM lapse.schedule")
     instances = await live_instances(db)
+    parked, running = await health.parked_counts(db), await health.running_counts(db)
+    broken = await health.broken(db)
 
     async def of_source(source: SourceId, sql: DeadlineSql, does: str) -> SourceStatus:
         overdue, oldest, error = await count_overdue(db, sql, most_counted)

@@ -1,13 +1,14 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from lapse.operations import failures
 from lapse.operations.failures import Failure, Selection
 from lapse.operations.paging import LAST_ID, Page
 from lapse.web.access import Db, Operator
+from lapse.web.answers import exact
 from lapse.web.inputs import Body, FailureFilter, body_schema
 from lapse_schemas.definitions import Definition
 
@@ -31,10 +32,10 @@ class Choice(Definition):
         return Selection(ids=self.ids, name=self.name)
 
 
-@router.get("")
-async def list_failures(db: Db, by: FailureFilter) -> Page[Failure]:
+@router.get("", response_model=Page[Failure])
+async def list_failures(db: Db, by: FailureFilter) -> Response:
     """Firings whose retries are exhausted, newest first."""
-    return await failures.list_failures(db, Selection(name=by.name), by.cursor, by.limit)
+    return exact(await failures.list_failures(db, Selection(name=by.name), by.cursor, by.limit))
 
 
 @router.post("/retry", openapi_extra=body_schema(Choice))

@@ -1,11 +1,11 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
-from lapse.operations.definitions import stored
 from lapse.operations.paging import Page, whole
 from lapse.operations.reports import status
 from lapse.operations.reports.overview import Overview, overview
 from lapse.operations.reports.status import Instance, Status
 from lapse.web.access import Db
+from lapse.web.answers import exact
 
 router = APIRouter(tags=["fleet"])
 
@@ -16,19 +16,12 @@ async def get_status(db: Db) -> Status:
     return await status.status(db)
 
 
-@router.get("/overview")
-async def get_overview(db: Db) -> Overview:
+@router.get("/overview", response_model=Overview)
+async def get_overview(db: Db) -> Response:
     """What the console's first page shows."""
-    return await overview(db)
+    return exact(await overview(db))
 
 
 @router.get("/instances")
 async def list_instances(db: Db) -> Page[Instance]:
     return whole(await status.live_instances(db))
-
-
-@router.get("/actions")
-async def list_actions(db: Db) -> Page[str]:
-    """The names that schedules and timers may use."""
-    async with db.session() as session:
-        return whole(sorted(await stored.known_actions(session)))

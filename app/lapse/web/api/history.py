@@ -1,4 +1,4 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
 from lapse.operations.paging import Page
 from lapse.operations.reports import changes, runs
@@ -6,6 +6,7 @@ from lapse.operations.reports.changes import LoggedChange
 from lapse.operations.reports.explain import Explanation, explain
 from lapse.operations.reports.runs import Run, RunDetail
 from lapse.web.access import Db
+from lapse.web.answers import exact
 from lapse.web.inputs import ChangeFilter, Id, RunFilter
 
 router = APIRouter(tags=["history"])
@@ -22,9 +23,9 @@ async def get_run(db: Db, run_id: Id) -> RunDetail:
     return await runs.get_run(db, run_id)
 
 
-@router.get("/changes")
-async def list_changes(db: Db, by: ChangeFilter) -> Page[LoggedChange]:
-    return await changes.list_changes(db, by.subject, by.cursor, by.limit)
+@router.get("/changes", response_model=Page[LoggedChange])
+async def list_changes(db: Db, by: ChangeFilter) -> Response:
+    return exact(await changes.list_changes(db, by.subject, by.cursor, by.limit))
 
 
 @router.get("/explain/{name}")

@@ -5,6 +5,7 @@ from lapse.operations.definitions import edits, schedule_edits
 from lapse.operations.paging import Page
 from lapse.operations.schedules import Preview, StoredSchedule
 from lapse.web.access import Db, Operator
+from lapse.web.answers import exact
 from lapse.web.inputs import Body, Revision, ScheduleFilter, body_schema
 from lapse_schemas.definitions import Schedule
 from lapse_schemas.errors import Conflict
@@ -13,47 +14,45 @@ router = APIRouter(tags=["schedules"])
 _SOME_FIELDS = body_schema(Schedule, optional=("action",))
 
 
-@router.get("/schedules")
-async def list_schedules(db: Db, by: ScheduleFilter) -> Page[StoredSchedule]:
-    return await schedules.list_schedules(db, by.search, by.group, by.cursor, by.limit)
+@router.get("/schedules", response_model=Page[StoredSchedule])
+async def list_schedules(db: Db, by: ScheduleFilter) -> Response:
+    return exact(await schedules.list_schedules(db, by.search, by.group, by.cursor, by.limit))
 
 
-@router.get("/schedules/{name}")
-async def get_schedule(db: Db, name: str, response: Response) -> StoredSchedule:
+async def _as_stored(db: Db, name: str, status: int = 200) -> Response:
     schedule = await schedules.get_schedule(db, name)
-    response.headers["etag"] = f'"{schedule.revision}"'
-    return schedule
+    return exact(schedule, status, {"etag": f'"{schedule.revision}"'})
+
+
+@router.get("/schedules/{name}", response_model=StoredSchedule)
+async def get_schedule(db: Db, name: str) -> Response:
+    return await _as_stored(db, name)
 
 
 @router.put(
     "/schedules/{name}",
+    response_model=StoredSchedule,
     openapi_extra=body_schema(Schedule),
     responses={201: {"model": StoredSchedule}},
 )
 async def put_schedule(
-    db: Db,
-    actor: Operator,
-    name: str,
-    body: Body,
-    revision: Revision,
-    request: Request,
-    response: Response,
-) -> StoredSchedule:
+    db: Db, actor: Operator, name: str, body: Body, revision: Revision, request: Request
+) -> Response:
     """Create a schedule, or replace it. Fields that are left out get their defaults."""
     if request.headers.get("if-match") == "*" and not await schedules.named_schedules(db, [name]):
         raise Conflict(f"There is no schedule named {name!r:.120} to replace.")
-    if await schedule_edits.put_schedule(db, name, schedules.writable(name, body), actor, revision):
-        response.status_code = 201
-    return await get_schedule(db, name, response)
+    fields = schedules.writable(name, body)
+    is_new = await schedule_edits.put_schedule(db, name, fields, actor, revision)
+    return await _as_stored(db, name, 201 if is_new else 200)
 
 
-@router.patch("/schedules/{name}", openapi_extra=_SOME_FIELDS)
+@router.patch("/schedules/{name}", response_model=StoredSchedule, openapi_extra=_SOME_FIELDS)
 async def patch_schedule(
-    db: Db, actor: Operator, name: str, body: Body, revision: Revision, response: Response
-) -> StoredSchedule:
+    db: Db, actor: Operator, name: str, body: Body, revision: Revision
+) -> Response:
     """Change some fields. Null puts one back to its default."""
     await schedule_edits.patch_schedule(db, name, schedules.writable(name, body), actor, revision)
-    return await get_schedule(db, name, response)
+    return await _as_stored(db, name)
 
 
 @router.delete("/schedules/{name}", status_code=204)
@@ -61,18 +60,14 @@ async def delete_schedule(db: Db, actor: Operator, name: str, revision: Revision
     await schedule_edits.delete_schedule(db, name, actor, revision)
 
 
-@router.post("/schedules/{name}/pause")
-async def pause_schedule(
-    db: Db, actor: Operator, name: str, revision: Revision, response: Response
-) -> StoredSchedule:
-    return await patch_schedule(db, actor, name, {"enabled": False}, revision, response)
+@router.post("/schedules/{name}/pause", response_model=StoredSchedule)
+async def pause_schedule(db: Db, actor: Operator, name: str, revision: Revision) -> Response:
+    return await patch_schedule(db, actor, name, {"enabled": False}, revision)
 
 
-@router.post("/schedules/{name}/resume")
-async def resume_schedule(
-    db: Db, actor: Operator, name: str, revision: Revision, response: Response
-) -> StoredSchedule:
-    return await patch_schedule(db, actor, name, {"enabled": True}, revision, response)
+@router.post("/schedules/{name}/resume", response_model=StoredSchedule)
+async def resume_schedule(db: Db, actor: Operator, name: str, revision: Revision) -> Response:
+    return await patch_schedule(db, actor, name, {"enabled": True}, revision)
 
 
 @router.post("/schedules/{name}/run", status_code=202)
