@@ -1,23 +1,22 @@
-"""Setting and cancelling timers on the caller's own connection, and so in its transaction."""
+"""Setting and cancelling timers on the caller's own connection, and so in its transaction.
 
-import os
-from collections.abc import Iterable
+Await these functions if the connection is async. With any other, they return once they are done.
+"""
+
+from collections.abc import Coroutine, Iterable
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, overload
 from uuid import UUID
 
+from lapse.drivers import AsyncConnection, SyncConnection, call
 from lapse_schemas import limits
 from lapse_schemas.errors import Invalid, Mistake
-from lapse_schemas.namespace import DEFAULT, in_namespace
 
 TimerKey = str | int | UUID
-_REFUSED = "22023"  # the SQLSTATE with which the SQL functions refuse an argument
 
-
-class Connection(Protocol):
-    """An asyncpg connection or pool."""
-
-    async def fetchval(self, query: str, /, *args: Any) -> Any: ...
+_SET = "SELECT lapse.set_timer($1::text, $2::text, $3::timestamptz, $4::text::jsonb)"
+_SET_MANY = "SELECT lapse.set_timers($1::text[], $2::text, $3::timestamptz[], $4::text[]::jsonb[])"
+_CANCEL = "SELECT lapse.cancel_timers($1::text[], $2::text)"
 
 
 class Timer(NamedTuple):
@@ -26,63 +25,87 @@ class Timer(NamedTuple):
     payload: Any = None
 
 
-async def set_timer(
-    conn: Connection,
+@overload
+def set_timer(
+    conn: AsyncConnection,
+    key: TimerKey,
+    action: str,
+    at: datetime,
+    payload: Any = ...,
+    *,
+    namespace: str | None = ...,
+) -> Coroutine[Any, Any, None]: ...
+@overload
+def set_timer(
+    conn: SyncConnection,
+    key: TimerKey,
+    action: str,
+    at: datetime,
+    payload: Any = ...,
+    *,
+    namespace: str | None = ...,
+) -> None: ...
+def set_timer(
+    conn: Any,
     key: TimerKey,
     action: str,
     at: datetime,
     payload: Any = None,
     *,
     namespace: str | None = None,
-) -> None:
+) -> Any:
     """Run `action` at `at`. If it already has a timer with this key, that timer is moved."""
-    sql = "SELECT lapse.set_timer($1, $2, $3::timestamptz, $4::text::jsonb)"
-    await _call(conn, namespace, sql, _key(key), action, _zoned(at), _payload(payload))
+    arguments = _key(key), action, _zoned(at), _payload(payload)
+    return call(conn, namespace, _SET, *arguments, then=lambda _: None)
 
 
-async def set_timers(
-    conn: Connection, timers: Iterable[Timer], action: str, *, namespace: str | None = None
-) -> None:
+@overload
+def set_timers(
+    conn: AsyncConnection, timers: Iterable[Timer], action: str, *, namespace: str | None = ...
+) -> Coroutine[Any, Any, None]: ...
+@overload
+def set_timers(
+    conn: SyncConnection, timers: Iterable[Timer], action: str, *, namespace: str | None = ...
+) -> None: ...
+def set_timers(
+    conn: Any, timers: Iterable[Timer], action: str, *, namespace: str | None = None
+) -> Any:
     """Set many timers in one statement. Of a repeated key, the last counts."""
     given = [Timer(*timer) for timer in timers]
-    await _call(
-        conn,
-        namespace,
-        "SELECT lapse.set_timers($1, $2, $3::timestamptz[], $4::text[]::jsonb[])",
-        [_key(timer.key) for timer in given],
-        action,
-        [_zoned(timer.at) for timer in given],
-        [_payload(timer.payload) for timer in given],
-    )
+    keys = [_key(timer.key) for timer in given]
+    ats = [_zoned(timer.at) for timer in given]
+    payloads = [_payload(timer.payload) for timer in given]
+    return call(conn, namespace, _SET_MANY, keys, action, ats, payloads, then=lambda _: None)
 
 
-async def cancel_timer(
-    conn: Connection, key: TimerKey, action: str, *, namespace: str | None = None
-) -> bool:
+@overload
+def cancel_timer(
+    conn: AsyncConnection, key: TimerKey, action: str, *, namespace: str | None = ...
+) -> Coroutine[Any, Any, bool]: ...
+@overload
+def cancel_timer(
+    conn: SyncConnection, key: TimerKey, action: str, *, namespace: str | None = ...
+) -> bool: ...
+def cancel_timer(conn: Any, key: TimerKey, action: str, *, namespace: str | None = None) -> Any:
     """False if there is no such timer, or if it was already claimed."""
-    return bool(await cancel_timers(conn, [key], action, namespace=namespace))
+    return call(conn, namespace, _CANCEL, [_key(key)], action, then=bool)
 
 
-async def cancel_timers(
-    conn: Connection, keys: Iterable[TimerKey], action: str, *, namespace: str | None = None
-) -> int:
+@overload
+def cancel_timers(
+    conn: AsyncConnection, keys: Iterable[TimerKey], action: str, *, namespace: str | None = ...
+) -> Coroutine[Any, Any, int]: ...
+@overload
+def cancel_timers(
+    conn: SyncConnection, keys: Iterable[TimerKey], action: str, *, namespace: str | None = ...
+) -> int: ...
+def cancel_timers(
+    conn: Any, keys: Iterable[TimerKey], action: str, *, namespace: str | None = None
+) -> Any:
     """Cancel many timers in one statement, and return how many there were."""
     if isinstance(keys, str):
         raise _invalid("keys", "must be a list of keys. For one key, use cancel_timer.")
-    sql = "SELECT lapse.cancel_timers($1, $2)"
-    cancelled: int = await _call(conn, namespace, sql, list(map(_key, keys)), action)
-    return cancelled
-
-
-async def _call(conn: Connection, namespace: str | None, sql: str, *arguments: object) -> Any:
-    namespace = namespace or os.environ.get("LAPSE_NAMESPACE") or DEFAULT
-    try:
-        return await conn.fetchval(in_namespace(sql, namespace), *arguments)
-    except Exception as error:
-        if getattr(error, "sqlstate", None) != _REFUSED:
-            raise
-        hint = getattr(error, "hint", None)
-        raise _invalid("", f"{error.args[0]} {hint or ''}".strip()) from error
+    return call(conn, namespace, _CANCEL, list(map(_key, keys)), action)
 
 
 def _key(key: TimerKey) -> str:

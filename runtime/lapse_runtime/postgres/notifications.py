@@ -1,11 +1,11 @@
 """Waiting for a NOTIFY, with one listening connection for all who wait in a process."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lapse_runtime.logs import log
 from lapse_runtime.loops import Signal
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.connecting import connect
@@ -15,6 +15,8 @@ from lapse_schemas.settings import Settings
 PING_EVERY = 5.0
 LINGER = 30.0  # the connection is closed once nobody has waited for this long
 POLL_EVERY = 0.1  # behind a pooler, which cannot LISTEN
+
+log = logging.getLogger("lapse")  # plain logging, since this also runs in users' applications
 
 
 class Notifications:
@@ -26,6 +28,14 @@ class Notifications:
         self._signals: dict[Signal, str] = {}
         self._last_wanted = 0.0
         self._listening: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> "Notifications":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._listening:
+            self._listening.cancel()
+            await asyncio.wait([self._listening])
 
     @contextmanager
     def of(self, payload: str) -> Iterator[Signal]:
@@ -54,7 +64,7 @@ class Notifications:
             try:
                 await self._listen()
             except Exception as error:
-                log.warning("cannot listen for remote work", error=errors.error_text(error))
+                log.warning("cannot listen for remote work: %s", errors.error_text(error))
                 await asyncio.sleep(PING_EVERY)
 
     async def _listen(self) -> None:
