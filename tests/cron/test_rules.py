@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lapse_schemas.cron import next_firings, parse
+from lapse_schemas.definitions import Schedule
 from lapse_schemas.zones import parse_zone
 
 MANUAL = Path(__file__).parents[2] / "docs" / "cron.md"
@@ -39,7 +40,23 @@ def test_the_manuals_readings_are_ours():
         ("0 0 9 ? * MON-FRI/2", "quartz", "ignores a step"),
         ("0 0 9 * * *", "quartz", r"needs \? in exactly one"),
         ("0 0 9 * * *", "unix", "6 fields; Unix takes 5"),
-        ("0 22-2 * * *", None, "hour '22-2'.*write 22-23,0-2"),
+        ("0 0 0 1 1 ? 2031-2030", None, "runs backwards; write 2030-2031"),
+        ("*/90 * * * *", None, 'every = "90m"'),
+        ("0 0/120 * * * ?", None, 'every = "120m"'),
+        ("0 0/120 * * * ?", "spring", 'every = "120m"'),
+        ("0 1,0-23/36 * * *", None, 'every = "36h"'),
+        ("0 0 * * */14", "unix", 'every = "14d"'),
+        ("H/90 * * * *", None, "name"),
+        ("@every 45m", None, 'every = "45m"'),
+        ("rate(5 minutes)", None, 'every = "5 minutes"'),
+        ("0 7 */2 * SAT", None, "Debian.*only if that day is Saturday.*Kubernetes.*also on Sat"),
+        ("0 7 1 * */2", None, "Set dialect to unix or kubernetes"),
+        ("CRON_TZ=KST 0 7 * * *", None, "abbreviation"),
+        ("TZ=UTC CRON_TZ=Asia/Tokyo 0 7 * * *", None, "two zones"),
+        ("DIALECT=unix 0 7 * * *", "kubernetes", "two dialects"),
+        ("cron(0 7 * * * *)", None, "EventBridge needs"),
+        ("cron(0 7 * * ? *)", "quartz", "EventBridge's"),
+        ("0 H 7 * * ?", None, "Jenkins takes 5"),
         ("0 0/0 * * * ?", None, "minute '0/0'.*step of 1 or more"),
         ("0 9 * * 1\u20135", None, "not an ASCII character"),
         ("@reboot", None, "the macros are @yearly"),
@@ -60,6 +77,15 @@ def test_refusals_say_why(expression, dialect, message):
         ("0 0 9 ? * L", "0 0 9 ? * SAT", "quartz"),
         ("0 0 22-1 * * ?", "0 0 0,1,22,23 * * *", "spring"),
         ("0 0 9 * * */3", "0 0 9 * * 1,4,7", "spring"),
+        ("0 22-2 * * FRI-MON", "0 0,1,2,22,23 * * 0,1,5,6", "unix"),
+        ("0 22-3/2 * NOV-FEB 5-2/2", "0 0,2,22 * 1,2,11,12 5,0,2", "unix"),
+        ("0 0 22-1 * * *", "0 0 0,1,22,23 * * *", "spring"),
+        ("0 0 22-1 ? * */3", "0 0 0,1,22,23 ? * SUN,WED,SAT", "quartz"),
+        ("*/60 */24 * * *", "*/60 */24 * * *", "kubernetes"),
+        ("30 7 * * ? *", "30 7 * * *", "unix"),
+        ("Cron(15 10 ? * 6L 2030-2031)", "0 15 10 ? * FRIL 2030,2031", "quartz"),
+        ("cron(0/5 8-17 ? * 2-6 *)", "*/5 8-17 * * MON-FRI", "unix"),
+        ("DIALECT=kubernetes 0 7 */15 * SAT", "0 7 1,16,31 * SAT", "unix"),
     ],
 )
 def test_without_a_dialect(expression, same, dialect):
@@ -72,6 +98,36 @@ def test_without_a_dialect(expression, same, dialect):
 def test_impossible_dates(expression):
     assert not parse(expression).can_fire()
     assert next_firings(expression, after=NEW_YEAR) == []
+
+
+def test_a_prefix_gives_the_zone():
+    for prefix in ["CRON_TZ=Asia/Tokyo ", "TZ=asia/tokyo\n", 'cron_tz="Asia/Tokyo"  ']:
+        expression = f"{prefix}0 7 * * *"
+        [firing] = next_firings(expression, after=NEW_YEAR, count=1)
+        assert firing.isoformat() == "2030-01-02T07:00:00+09:00"
+        schedule = Schedule.parse({"cron": expression, "action": "a"})
+        assert schedule.zone == "Asia/Tokyo" and Schedule.parse(schedule.fields()) == schedule
+    for fields in [
+        {"cron": expression, "zone": "UTC"},
+        {"cron": expression, "zone": "Asia/Seoul"},
+        {"cron": [expression, "0 8 * * *"]},
+        {"cron": [expression, "TZ=Asia/Seoul 0 8 * * *"]},
+    ]:
+        with pytest.raises(ValueError, match=r"disagree: .*Asia/"):
+            Schedule.parse({"action": "a", **fields})
+
+
+def test_h_is_spread_over_its_range_by_name():
+    crons = [parse("H/15 H(9-11) H * H", name=f"job-{n}") for n in range(400)]
+    assert {cron.minutes for cron in crons} == {tuple(range(n, 60, 15)) for n in range(15)}
+    assert {cron.hours for cron in crons} == {(9,), (10,), (11,)}
+    assert {day.day for cron in crons for day in cron.days.of_month} == set(range(1, 29))
+    assert not any(cron.days.either for cron in crons)
+    # Stored schedules rely on these staying as they are.
+    assert parse("H H * * *", name="backup").describe() == "At 04:47, every day"
+    assert parse("@daily", "jenkins", "backup") == parse("h h * * *", name="backup")
+    with pytest.raises(ValueError, match='every = "90m"'):
+        parse("H/90 * * * *", name="backup")
 
 
 def test_the_rarest_date_is_found():

@@ -108,15 +108,6 @@ def explain(
 
 
 @cli.command()
-def run(name: Annotated[str, typer.Argument(help="A schedule.")], as_json: AsJson = False) -> None:
-    """Fire a schedule now, once, besides its usual times."""
-    from lapse.operations.definitions import schedule_edits
-
-    ref = with_database(lambda db: schedule_edits.run_now(db, name, actor()))
-    confirm(as_json, {"queued": str(ref)}, f"{ref} will run now.")
-
-
-@cli.command()
 def failures(
     name: Source = None,
     limit: Limit = 50,

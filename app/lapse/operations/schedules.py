@@ -10,10 +10,11 @@ from lapse.operations.definitions.edits import resolve
 from lapse.operations.paging import USUAL_SIZE, Page, page_of
 from lapse.operations.reports import status
 from lapse_runtime.postgres.pool import Database
-from lapse_runtime.store.schedules import stored_schedule
+from lapse_runtime.store.schedules import calendar_of, stored_schedule
 from lapse_schemas import triggers
-from lapse_schemas.definitions import Fields, Schedule
+from lapse_schemas.definitions import Fields, Ref, Schedule
 from lapse_schemas.errors import Invalid, Mistake, NotFound
+from lapse_schemas.hints import SourceId
 from lapse_schemas.zones import parse_zone
 
 PREVIEWED = 5
@@ -36,6 +37,7 @@ class Preview(BaseModel):
     reading: str
     zone: str
     firings: list[datetime]
+    paused: bool = Field(description="If so, the firings are those that resuming now would give.")
 
 
 READ_ONLY = StoredSchedule.model_fields.keys() - Schedule.model_fields.keys()
@@ -92,19 +94,23 @@ def writable(name: str, fields: Fields) -> Fields:
 
 
 async def preview(db: Database, fields: Fields, name: str | None = None) -> Preview:
-    """The next firings, if `fields` were stored now: as a new schedule, or over `name`."""
-    current = await get_schedule(db, name) if name else None
+    """The next firings, if `fields` were stored now under `name`, which may be new."""
+    current = next(iter(await named_schedules(db, [name])), None) if name else None
     implied = {"action": current.action, "jitter": current.jitter} if current else {"action": "any"}
     schedule = Schedule.parse({**implied, **fields})
+    async with db.session() as session:
+        context = triggers.Context(name or "", await calendar_of(session, schedule))
+        now = await session.fetchval("SELECT now()")
     if current and current.next_at and schedule.plans_like(current):
         first: datetime | None = current.next_at
     else:
-        first = triggers.first_slot(schedule, await db.fetchval("SELECT now()"), is_new=not current)
-    slots = islice(triggers.slots(schedule, first), PREVIEWED) if first else ()
+        first = triggers.first_slot(schedule, now, context, is_new=not current)
+    slots = islice(triggers.slots(schedule, first, first, context), PREVIEWED) if first else ()
     return Preview(
-        reading=triggers.describe(schedule),
+        reading=triggers.describe(schedule, context.name),
         zone=schedule.zone,
         firings=[slot.astimezone(parse_zone(schedule.zone)) for slot in slots],
+        paused=not schedule.enabled or bool(current and not current.enabled),
     )
 
 
@@ -112,5 +118,11 @@ def _from_row(row: asyncpg.Record) -> StoredSchedule:
     facts = dict(row)
     schedule = stored_schedule(facts.pop("fields"))
     return StoredSchedule.model_construct(
-        **dict(schedule), **facts, reading=triggers.describe(schedule)
+        **dict(schedule), **facts, reading=triggers.describe(schedule, row["name"])
     )
+
+
+async def obstacles(db: Database, refs: list[Ref]) -> list[str]:
+    """What keeps a firing of these schedules from starting now, in sentences."""
+    found = await named_schedules(db, [ref.name for ref in refs])
+    return await status.obstacles(db, {SourceId("action", each.action) for each in found})

@@ -1,14 +1,16 @@
 """Schedules' planned firings, which are rows of the timer table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from lapse_runtime.postgres.pool import Database, Session
+from lapse_runtime.store import backfills
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas import payloads, triggers
-from lapse_schemas.definitions import Schedule
+from lapse_schemas.definitions import Calendar, Schedule
+from lapse_schemas.errors import Invalid, Mistake, did_you_mean
 from lapse_schemas.units import from_micros
 
 # The one definition of a schedule's next firing, for a row of `lapse.schedule`: its earliest slot
@@ -39,6 +41,32 @@ class Unplanned(NamedTuple):
 @lru_cache(maxsize=4096)
 def stored_schedule(fields: str) -> Schedule:
     return Schedule.parse(payloads.decode(fields))
+
+
+@lru_cache(maxsize=256)
+def stored_calendar(fields: str) -> Calendar:
+    return Calendar.parse(payloads.decode(fields))
+
+
+async def calendars(session: Session) -> dict[str, Calendar]:
+    rows = await session.fetch("""
+        SELECT name, fields::text FROM lapse.definition
+        WHERE kind = 'calendar' AND fields IS NOT NULL ORDER BY name""")
+    return {name: stored_calendar(fields) for name, fields in rows}
+
+
+async def calendar_of(session: Session, schedule: Schedule) -> Calendar | None:
+    if not schedule.calendar:
+        return None
+    query = "SELECT fields::text FROM lapse.definition WHERE kind = 'calendar' AND name = $1"
+    if not (fields := await session.fetchval(query, schedule.calendar)):
+        raise Invalid(unknown_calendar("", schedule.calendar, await calendars(session)))
+    return stored_calendar(fields)
+
+
+def unknown_calendar(subject: str, name: str, known: Iterable[str]) -> Mistake:
+    cure = did_you_mean(name, known) or f" Define [calendar.{name}], and run `lapse apply`."
+    return Mistake(subject, "calendar", f"there is no calendar {name!r}.{cure}")
 
 
 async def lock_unplanned(session: Session, ahead: timedelta, most: int) -> list[Unplanned]:
@@ -112,7 +140,7 @@ async def add_slots(session: Session, slots: Sequence[Slot]) -> None:
 
 
 async def end_runs(session: Session, attempts: Sequence[Attempt]) -> None:
-    """Note that runs have ended, and give each fixed-delay schedule its next slot."""
+    """Note that runs have ended, and give each fixed delay and each backfill its next slot."""
     await session.execute(
         """
         UPDATE lapse.schedule_run SET ended_at = run.ended_at, leased_timer = NULL
@@ -128,6 +156,8 @@ async def end_runs(session: Session, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts
         if attempt.is_final
     }
+    if by_hand := [each.claim.row for each in attempts if each.is_final and not each.claim.plan]:
+        await backfills.advance(session, by_hand)
     delayed = await session.fetch(
         """
         SELECT name, plan, fields::text FROM lapse.schedule JOIN lapse.definition USING (name)

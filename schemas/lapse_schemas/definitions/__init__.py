@@ -5,15 +5,17 @@ from typing import Literal, NamedTuple
 from lapse_schemas.definitions.action import Action
 from lapse_schemas.definitions.alerts import Alerts
 from lapse_schemas.definitions.base import Definition, Fields
+from lapse_schemas.definitions.calendar import Calendar
 from lapse_schemas.definitions.events import Commands, Subscription
 from lapse_schemas.definitions.expiry import Expiry, Shape
 from lapse_schemas.definitions.schedule import Schedule
 
-Kind = Literal["action", "expiry", "schedule", "subscription", "commands", "alerts"]
+Kind = Literal["action", "expiry", "calendar", "schedule", "subscription", "commands", "alerts"]
 
 MODELS: dict[Kind, type[Definition]] = {
     "action": Action,
     "expiry": Expiry,
+    "calendar": Calendar,
     "schedule": Schedule,
     "subscription": Subscription,
     "commands": Commands,
@@ -35,6 +37,7 @@ __all__ = [
     "UNNAMED",
     "Action",
     "Alerts",
+    "Calendar",
     "Commands",
     "Definition",
     "Expiry",

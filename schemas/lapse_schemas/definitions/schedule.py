@@ -1,10 +1,18 @@
 """`[schedule.*]`: an action that recurs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from lapse_schemas import cron as crons
 from lapse_schemas import limits, payloads
@@ -14,7 +22,18 @@ from lapse_schemas.validation import LowerCase
 
 Overlap = Literal["skip", "queue", "allow"]
 SHORTEST_PERIOD = timedelta(milliseconds=10)
-TIMING = {"cron", "dialect", "zone", "every", "delay", "initial_delay", "starts_at", "ends_at"}
+TIMING = {
+    "cron",
+    "dialect",
+    "zone",
+    "every",
+    "delay",
+    "initial_delay",
+    "starts_at",
+    "ends_at",
+    "calendar",
+    "on_holiday",
+}
 
 
 def _written_out(instant: object) -> object:
@@ -35,6 +54,11 @@ def _as_json(payload: Any) -> Any:
     return payloads.decode(limits.encode_payload(payload))
 
 
+def _parsed(cron: str | list[str], dialect: Any) -> list[crons.Cron]:
+    """For checking only: the schedule's name, which Jenkins's H needs, is not known here."""
+    return [crons.parse(text, dialect, "") for text in ([cron] if isinstance(cron, str) else cron)]
+
+
 Instant = Annotated[datetime, BeforeValidator(_written_out), AfterValidator(_zoned)]
 Payload = Annotated[Any, AfterValidator(_as_json)]
 
@@ -45,6 +69,8 @@ class Schedule(Definition):
     zone: Zone = "UTC"
     every: PositiveDuration | None = None
     delay: PositiveDuration | None = None
+    calendar: Name | None = None
+    on_holiday: Annotated[Literal["skip", "next", "previous"], LowerCase] = "skip"
     action: Name
     payload: Payload = {}
     initial_delay: Duration = timedelta(0)
@@ -71,14 +97,25 @@ class Schedule(Definition):
         planned = TIMING | {"action", "jitter", "enabled"}
         return all(getattr(self, field) == getattr(other, field) for field in planned)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _zone_from_prefix(cls, fields: Any) -> Any:
+        """A CRON_TZ= prefix stands for `zone`. Mistakes in it are reported with `cron`."""
+        if isinstance(fields, dict) and "zone" not in fields and "=" in str(fields.get("cron")):
+            with suppress(ValueError, TypeError):
+                dialect = (fields.get("dialect") or None) and str(fields["dialect"]).strip().lower()
+                return fields | {"zone": crons.zone_of(_parsed(fields["cron"], dialect), None)}
+        return fields
+
     @field_validator("cron")
     @classmethod
     def _can_fire(cls, cron: str | list[str] | None, info: ValidationInfo) -> object:
         expressions = [cron] if isinstance(cron, str) else cron or []
         if len(expressions) > 100:
             raise ValueError("has more than 100 expressions. Split the schedule.")
-        for expression in expressions:
-            if not crons.parse(expression, info.data.get("dialect")).can_fire():
+        parsed = _parsed(expressions, info.data.get("dialect"))
+        for expression, each in zip(expressions, parsed, strict=True):
+            if not each.can_fire():
                 raise ValueError(f"{expression!r} can never fire: there is no such date.")
         return cron
 
@@ -90,6 +127,14 @@ class Schedule(Definition):
             yield triggers[1], f"cannot go with `{triggers[0]}`. Keep one."
         if (period := self.every or self.delay) and period < SHORTEST_PERIOD:
             yield triggers[-1], "must be at least 10ms."
+        try:
+            crons.zone_of(_parsed(self.expressions, self.dialect), self.zone)
+        except ValueError as error:
+            yield "zone", f"{error}."
+        if self.on_holiday != "skip" and not (self.calendar and self.cron):
+            yield "on_holiday", f'"{self.on_holiday}" needs both `cron` and `calendar`.'
+        if self.delay and self.calendar:
+            yield "calendar", "does not apply to `delay`. Use `cron` or `every`."
         if self.delay and self.overlap:
             yield "overlap", "does not apply to `delay`, whose runs never overlap. Remove it."
         if self.starts_at and self.ends_at and self.ends_at < self.starts_at:

@@ -24,6 +24,7 @@ class LastRun(NamedTuple):
     ended_at: datetime | None = None
     is_running: bool = False
     queued: int | None = None
+    is_backfill: bool = False  # regular slots wait for such a run, and are not skipped
 
     @property
     def was_slow(self) -> bool:
@@ -64,6 +65,8 @@ def _skip_overlapping(
 ) -> None:
     turn.queued = last.queued if any(slot.id == last.queued for slot in slots) else None
     ended_at = last.ended_at or now
+    if last.is_backfill:
+        return
     if not last.started_at or ended_at - last.started_at < min(BRIEF, schedule.every or BRIEF):
         return
     for slot in slots:

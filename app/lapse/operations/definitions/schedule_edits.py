@@ -7,11 +7,11 @@ from lapse.operations.definitions import replanning, stored
 from lapse.operations.definitions.change import Change, Stored, differing
 from lapse.operations.definitions.edits import resolve
 from lapse.operations.definitions.stored import Actor
-from lapse_runtime.postgres.pool import Database
+from lapse_runtime.postgres.pool import Database, Session
 from lapse_runtime.store.schedules import Slot, add_slots
 from lapse_schemas.definitions import Fields, Ref, Schedule
 from lapse_schemas.definitions.base import check_name
-from lapse_schemas.errors import Conflict, Invalid, Mistake
+from lapse_schemas.errors import Conflict, Invalid, Mistake, NotFound
 
 _TRIGGERS = ("cron", "every", "delay")
 
@@ -84,11 +84,26 @@ async def run_now(db: Database, name: str, actor: Actor) -> Ref:
     """One extra firing, even of a paused schedule. It waits for a run that it may not overlap."""
     async with db.transaction() as session:
         ref = await resolve(session, name, ["schedule"])
-        for found in (await stored.load(session, "kind = $1 AND name = $2", *ref)).values():
-            schedule, now = (
-                Schedule.parse(found.fields or {}),
-                await session.fetchval("SELECT now()"),
-            )
-            await add_slots(session, [Slot(ref.name, schedule, None, now)])
-        await stored.log_changes(session, actor, [("run", str(ref), None, None)])
+        await _queue(session, await stored.load(session, "kind = $1 AND name = $2", *ref), actor)
         return ref
+
+
+async def run_group_now(db: Database, group: str, actor: Actor) -> list[Ref]:
+    """One extra firing of each of the group's schedules that is not paused."""
+    async with db.transaction(timeout=300) as session:
+        found = await stored.load(session, "kind = 'schedule' AND fields ->> 'group' = $1", group)
+        if not found:
+            raise NotFound(f"No schedule is in the group {group!r}.")
+        enabled = {ref: each for ref, each in found.items() if "enabled" not in (each.fields or {})}
+        await _queue(session, enabled, actor)
+        return sorted(enabled)
+
+
+async def _queue(session: Session, schedules: dict[Ref, Stored], actor: Actor) -> None:
+    now = await session.fetchval("SELECT now()")
+    slots = [
+        Slot(ref.name, Schedule.parse(each.fields or {}), None, now)
+        for ref, each in schedules.items()
+    ]
+    await add_slots(session, slots)
+    await stored.log_changes(session, actor, [("run", str(ref), None, None) for ref in schedules])

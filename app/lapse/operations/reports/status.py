@@ -1,5 +1,6 @@
 """How the fleet is doing, read from the database alone."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import asyncpg
@@ -83,7 +84,7 @@ LEFT JOIN LATERAL (
         SELECT started_at, outcome, origin FROM lapse.run
         WHERE {newest_first("source", "name", str(LAST_ID))} LIMIT 10000
     ) named WHERE origin = 'schedule' LIMIT 1
-) last ON true
+) last ON last.started_at >= schedule.created_at
 ORDER BY name
 """
 
@@ -106,7 +107,7 @@ async def schedule_statuses(db: Database, start: str, limit: int) -> list[Schedu
     return [
         ScheduleStatus(
             **row,
-            when=triggers.describe(schedule := stored_schedule(row["fields"])),
+            when=triggers.describe(schedule := stored_schedule(row["fields"]), row["name"]),
             action=schedule.action,
             paused=not schedule.enabled,
         )
@@ -135,6 +136,23 @@ def lack_of_worker(source: SourceId, catalog: Catalog, instances: list[Instance]
     action = catalog.action_run_by(source) or ""
     needs = "LAPSE_KAFKA_BROKERS" if catalog.actions[action].publish else "it in its LAPSE_APP"
     return f"No running worker can run the action {action!r}. Start one with {needs}."
+
+
+async def obstacles(db: Database, sources: Iterable[SourceId]) -> list[str]:
+    """What keeps the due firings of these expiries or actions from starting, in sentences."""
+    async with db.session() as session:
+        catalog = await Catalog.load(session)
+    instances, broken = await live_instances(db), await health.broken(db)
+    found = fleet_problems(instances)
+    for source in sources:
+        action = catalog.action_run_by(source) or ""
+        if action in catalog.actions and not catalog.actions[action].enabled:
+            found.append(f"The action {action} is paused. Run `lapse resume action.{action}`.")
+        if lack := lack_of_worker(source, catalog, instances):
+            found.append(lack)
+        if error := broken.get(str(source)):
+            found.append(f"{source} is broken: {error}")
+    return list(dict.fromkeys(found))
 
 
 async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:

@@ -1,13 +1,16 @@
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
-from lapse.operations import schedules
+from lapse.operations import backfills, schedules
 from lapse.operations.definitions import edits, schedule_edits
 from lapse.operations.paging import Page
 from lapse.operations.schedules import Preview, StoredSchedule
 from lapse.web.access import Db, Operator
 from lapse.web.answers import exact
 from lapse.web.inputs import Body, Revision, ScheduleFilter, body_schema
-from lapse_schemas.definitions import Schedule
+from lapse_runtime.store.backfills import Backfill
+from lapse_runtime.store.schedules import calendars
+from lapse_schemas.definitions import Calendar, Ref, Schedule
 from lapse_schemas.errors import Conflict
 
 router = APIRouter(tags=["schedules"])
@@ -70,10 +73,39 @@ async def resume_schedule(db: Db, actor: Operator, name: str, revision: Revision
     return await patch_schedule(db, actor, name, {"enabled": True}, revision)
 
 
+class Queued(BaseModel):
+    queued: str
+    waits_for: list[str] = Field(description="What keeps it from starting now, in sentences.")
+
+
 @router.post("/schedules/{name}/run", status_code=202)
-async def run_schedule(db: Db, actor: Operator, name: str) -> dict[str, str]:
+async def run_schedule(db: Db, actor: Operator, name: str) -> Queued:
     """Fire it now, once, besides its usual times."""
-    return {"queued": str(await schedule_edits.run_now(db, name, actor))}
+    ref = await schedule_edits.run_now(db, name, actor)
+    return Queued(queued=str(ref), waits_for=await schedules.obstacles(db, [ref]))
+
+
+@router.post("/schedules/{name}/backfill", openapi_extra=body_schema(backfills.Request))
+async def start_backfill(db: Db, actor: Operator, name: str, body: Body) -> backfills.Slots:
+    """Run past slots in order, each with its own `due_at`. With `dry_run`, only count them."""
+    return await backfills.backfill(db, name, backfills.Request.parse(body), actor)
+
+
+@router.get("/schedules/{name}/backfill")
+async def get_backfill(db: Db, name: str) -> Backfill:
+    """404 once it is over."""
+    return await backfills.progress(db, name)
+
+
+@router.delete("/schedules/{name}/backfill")
+async def cancel_backfill(db: Db, actor: Operator, name: str) -> dict[str, int]:
+    return {"cancelled": await backfills.cancel(db, name, actor)}
+
+
+@router.get("/calendars")
+async def list_calendars(db: Db) -> dict[str, Calendar]:
+    async with db.session() as session:
+        return await calendars(session)
 
 
 @router.get("/groups")
@@ -84,18 +116,34 @@ async def list_groups(db: Db) -> dict[str, int]:
 
 @router.post("/groups/{group:key}/pause")
 async def pause_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
-    return {"paused": list(map(str, await edits.set_group_enabled(db, group, False, actor)))}
+    return {"paused": _names(await edits.set_group_enabled(db, group, False, actor))}
 
 
 @router.post("/groups/{group:key}/resume")
 async def resume_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
-    return {"resumed": list(map(str, await edits.set_group_enabled(db, group, True, actor)))}
+    """Schedules that were paused singly stay paused."""
+    resumed = await edits.set_group_enabled(db, group, True, actor)
+    return {
+        "resumed": _names(resumed),
+        "paused_singly": _names(await edits.paused_singly(db, group)),
+    }
+
+
+@router.post("/groups/{group:key}/run", status_code=202)
+async def run_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
+    """Fire each of its schedules that is not paused now, once."""
+    refs = await schedule_edits.run_group_now(db, group, actor)
+    return {"queued": _names(refs), "waits_for": await schedules.obstacles(db, refs)}
+
+
+def _names(refs: list[Ref]) -> list[str]:
+    return list(map(str, refs))
 
 
 @router.post("/preview", openapi_extra=_SOME_FIELDS)
 async def preview_schedule(db: Db, body: Body, name: str | None = None) -> Preview:
     """Read a schedule in English, with its next five firings. Nothing is stored.
 
-    With `name`, the firings are those that an edit of that schedule would give.
+    With `name`, the firings are those that saving it under that name would give.
     """
     return await schedules.preview(db, body, name)
