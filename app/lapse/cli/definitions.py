@@ -161,17 +161,19 @@ def _print_applied(applied: "Applied", dry_run: bool) -> None:
 @cli.command("next")
 def next_firings(
     expression: Annotated[str, typer.Argument(metavar="CRON", help="In quotes.")],
-    zone: Annotated[str, typer.Option(help="Such as Asia/Seoul.")] = "UTC",
+    zone: Annotated[str | None, typer.Option(help="Such as Asia/Seoul. Default: UTC.")] = None,
     dialect: Annotated[cron.Dialect | None, typer.Option(case_sensitive=False)] = None,
     count: Annotated[int, typer.Option(min=1, max=10_000)] = 5,
     after: Annotated[str | None, typer.Option(help="A time with its offset. Default: now.")] = None,
+    name: Annotated[str | None, typer.Option(help="The schedule's, for Jenkins's H.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Read a cron expression out in English, and list its coming firings."""
     try:
         start = datetime.fromisoformat(after) if after else datetime.now(UTC)
-        reading = cron.parse(expression, dialect).describe()
-        firings = cron.next_firings(expression, zone, start, count, dialect)
+        parsed = cron.parse(expression, dialect, name)
+        reading, zone = parsed.describe(), cron.zone_of([parsed], zone)
+        firings = cron.next_firings(expression, zone, start, count, dialect, name)
     except ValueError as error:
         raise LapseError(str(error)) from None
     if not firings:

@@ -23,7 +23,9 @@ LEFT JOIN lapse.definition ON kind = 'schedule' AND definition.name = source
 LEFT JOIN lapse.schedule ON schedule.name = source
 """
 _LOCK_LAST_RUNS = """
-SELECT name, started_at, ended_at, leased_timer IS NOT NULL, queued_timer FROM lapse.schedule_run
+SELECT name, started_at, ended_at, leased_timer IS NOT NULL, queued_timer,
+       EXISTS (SELECT FROM lapse.backfill WHERE timer = leased_timer)
+FROM lapse.schedule_run
 WHERE name = ANY ($1) FOR UPDATE SKIP LOCKED
 """
 _DUE_SLOTS = """
