@@ -9,8 +9,6 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, create_engine
 
-from lapse.operations.definitions.cascades import cascade_notes
-
 PAGE = (Path(__file__).parents[2] / "docs/orms.md").read_text().partition("## Migrations")[2]
 COUPONS = """
 [expiry.coupons]
@@ -71,8 +69,10 @@ async def test_foreign_keys_without_a_cascade_are_pointed_out(fleet):
         CREATE TABLE visit (cart integer REFERENCES cart ON DELETE SET NULL)""")
 
     async def notes():
-        async with fleet.db.session() as session:
-            return await cascade_notes(session, "cart")
+        [report] = await fleet.apply(
+            '[expiry.carts]\ntable = "cart"\ndeadline = "ends_at"\ndelete = true', dry_run=True
+        )
+        return [note for note in report.notes if "ORM" in note]
 
     assert await notes() == []
     await fleet.sql.execute("""

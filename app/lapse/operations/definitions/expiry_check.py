@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lapse.operations.definitions import indexes
+from lapse.operations.definitions.cascades import cascade_notes
 from lapse.operations.definitions.change import Stored
 from lapse.operations.definitions.inspection import Inspector
 from lapse.operations.definitions.stored import watches_the_same
@@ -60,6 +61,8 @@ async def check_expiry(
             'backlog = "run" to expire them now, or backlog = "skip" to leave them alone.'
         )
         check.mistakes.append(Mistake(subject, "backlog", message))
+    if expiry.delete:
+        check.notes += await cascade_notes(session, shape.table)
     guarded = sql_text.words(expiry.where or "") | {shape.deadline.lower()}
     if expiry.set and not sql_text.words(expiry.set) & guarded:
         check.notes.append(
