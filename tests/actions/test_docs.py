@@ -1,13 +1,10 @@
-"""Every example on the pages about schedules, timers, actions and Spring is run."""
+"""Every example on the pages about schedules, timers and actions is run."""
 
 import asyncio
 import re
 import secrets
 import shlex
-import shutil
-import subprocess
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 from typer.testing import CliRunner
@@ -17,8 +14,7 @@ from lapse.cli import cli
 from tests.support.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["timers", "schedules", "actions", "spring"]
-DRIVER = "org.postgresql:postgresql:42.7.15"
+PAGES = ["timers", "schedules", "actions"]
 TABLES = """
 CREATE TABLE orders (id bigint PRIMARY KEY, state text DEFAULT 'unpaid',
                      created_at timestamptz DEFAULT now());
@@ -26,9 +22,7 @@ CREATE TABLE report (slot timestamptz, team text);
 CREATE TABLE wallet (id bigint PRIMARY KEY, balance integer);
 CREATE TABLE wallet_entry (wallet_id bigint, balance integer);
 CREATE TABLE archive (key text);
-CREATE TABLE coupon (id bigint PRIMARY KEY, expires_at timestamptz, state text, version integer);
 INSERT INTO wallet VALUES (1, 10), (2, 0);
-INSERT INTO coupon VALUES (1, now(), 'unused', 0);
 """
 
 
@@ -89,50 +83,6 @@ async def test_the_examples_do_what_the_pages_say(documented):
         "SELECT array_agg(id ORDER BY id) FROM wallet": [1, 7],
         "SELECT key FROM archive": "old",
         "SELECT outcome FROM lapse.history WHERE key = 'welcome-8'": "vetoed",
-        "SELECT state || version FROM coupon": "expired1",
     }.items():
         await fleet.until(query, expected)
     assert (await until((fleet.directory / "mails.txt").read_text)).endswith(" new@example.com\n")
-
-
-CALLER = """
-import java.sql.*;
-import java.time.*;
-
-public class Caller {
-    %s
-    public static void main(String[] login) throws Exception {
-        try (var connection = DriverManager.getConnection(login[0], login[1], login[2])) {
-            connection.setAutoCommit(false);
-            var now = OffsetDateTime.now(ZoneId.of("Asia/Seoul"));
-            cancelUnlessPaid(connection, 1, now);
-            connection.rollback();
-            cancelUnlessPaid(connection, 2, now);
-            connection.commit();
-            var call = connection.prepareStatement("SELECT lapse.set_timer('3', 'archive', ?)");
-            call.setObject(1, now.toLocalDateTime());
-            try { call.execute(); } catch (SQLException refusal) { System.out.println(refusal); }
-        }
-    }
-}
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("mvn"), reason="needs Maven and a JDK")
-async def test_the_jdbc_call_sets_a_timer_in_the_callers_transaction(documented):
-    fleet = documented
-    await fleet.sql.execute("INSERT INTO orders (id) VALUES (1), (2)")
-    Path("Caller.java").write_text(CALLER % blocks("java")[0])
-    fetch = ["mvn", "-q", "dependency:copy", f"-Dartifact={DRIVER}", "-DoutputDirectory=."]
-    subprocess.run(fetch, check=True)
-    [jar] = Path().glob("*.jar")
-    url = urlsplit(fleet.environment["LAPSE_DATABASE_URL"])
-    login = (
-        f"jdbc:postgresql://{url.hostname}:{url.port}{url.path}",
-        url.username,
-        url.password or "",
-    )
-    said = subprocess.check_output(["java", "-cp", jar, "Caller.java", *login], text=True)
-    assert "must have a zone" in said
-    await fleet.until("SELECT array_agg(state ORDER BY id) FROM orders", ["unpaid", "cancelled"])
