@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from lapse_producer import janitor, monitor
+from lapse_producer import monitor, pruning, recovery
 from lapse_producer.intake import run_intake
 from lapse_producer.planner import plan_once
 from lapse_producer.scan.supervisor import Supervisor
@@ -19,9 +19,11 @@ async def run_producer(node: Node, outlet: Outlet) -> None:
         Supervisor(node, outlet).run(),
         run_intake(node),
         repeat("planner", partial(plan_once, node), 0.1),
-        repeat("recovery", partial(janitor.recover_from_deaths, node), 0.5),
+        repeat("recovery", partial(recovery.recover_from_deaths, node), 0.2),
+        repeat("silent instances", partial(recovery.end_silent_instances, node), 0.5),
+        repeat("unserved", recovery.Unserved(node).report, 2),
         repeat("monitor", partial(monitor.measure, node), 5),
-        repeat("pruning", partial(janitor.prune, node), 30),
+        repeat("pruning", partial(pruning.prune, node), 30),
     ):
         await node.stopping.wait()
     node.heartbeat.me.scans = False

@@ -9,6 +9,7 @@ from lapse_schemas import payloads
 NAME_LENGTH = 100
 KEY_BYTES = 1_000
 PAYLOAD_BYTES = 256 * 1024
+COLUMNS_BYTES = 1024 * 1024  # an expiry's `columns` for one row, as JSON
 PAYLOAD_DEPTH = 64
 SQL_LENGTH = 64 * 1024
 FILE_BYTES = 32 * 1024 * 1024

@@ -18,6 +18,10 @@ PARAMETER_TYPES = {
 _ENDS_TRANSACTIONS = re.compile(
     r"(begin|start|commit|end|rollback|abort|savepoint|release|prepare\s+transaction)\b", re.I
 )
+_MAY_END_TRANSACTION = re.compile(r"\b(commit|end|abort|rollback|transaction)\b", re.I)
+_COMMIT_OR_ROLLBACK = re.compile(
+    r"(^|;)\s*(commit|end|abort|prepare\s+transaction|rollback(?!(\s+\w+)?\s+to\b))\b", re.I
+)
 # PostgreSQL's own rules. Lexers made for every dialect take `# ` for a comment, and \' for a quote.
 _TOKEN = re.compile(
     r"""
@@ -83,6 +87,17 @@ def one_line(sql: str) -> str:
 def words(sql: str) -> set[str]:
     """The keywords and names in `sql`, in lower case."""
     return {text.strip('"').lower() for kind, text in _tokens(sql) if kind in {"word", "quoted"}}
+
+
+def ends_transaction(sql: str) -> bool:
+    """Whether any of the statements in `sql` is a COMMIT or a ROLLBACK, by whatever name."""
+    if not _MAY_END_TRANSACTION.search(sql):
+        return False
+    try:
+        parts = [text if kind == "word" or text == ";" else " " for kind, text in _tokens(sql)]
+    except ValueError:  # the server refuses it whole
+        return False
+    return bool(_COMMIT_OR_ROLLBACK.search("".join(parts)))
 
 
 def may_read_tables(sql: str) -> bool:

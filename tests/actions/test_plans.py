@@ -23,7 +23,7 @@ async def test_a_burst_after_a_vacuum_is_scanned_claimed_and_cancelled_by_index(
     sql, later = timers_of("lapse", "a"), NOON + timedelta(hours=3)
     window = later, later + timedelta(days=1)
     hot = {
-        "claim": (CLAIM_SETTINGS, lambda s: timers.take(s, "a", [15_000], of_schedules=False)),
+        "claim": (CLAIM_SETTINGS, lambda s: timers.lock(s, "a", [15_000], of_schedules=False)),
         "cancel": ("SELECT", lambda s: s.execute("SELECT lapse.cancel_timer('9999', 'a')")),
         "probe": (SCAN_SETTINGS, lambda s: s.fetch(f"SELECT {sql.any_due}", *window)),
         "page": (SCAN_SETTINGS, lambda s: s.fetch(sql.first_page, *window, 5)),

@@ -131,6 +131,7 @@ async def role(fleet):
         CREATE ROLE {name} LOGIN PASSWORD '{name}';
         GRANT USAGE ON SCHEMA lapse TO {name};
         GRANT ALL ON ALL TABLES IN SCHEMA lapse TO {name};
+        GRANT ALL ON ALL FUNCTIONS IN SCHEMA lapse TO {name};
         GRANT ALL ON ALL SEQUENCES IN SCHEMA lapse TO {name}""")
     login = url._replace(netloc=f"{name}:{name}@{url.hostname}:{url.port}")
     fleet.environment["LAPSE_DATABASE_URL"] = login.geturl()

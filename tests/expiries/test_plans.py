@@ -65,11 +65,9 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
         "next page": (SCAN_SETTINGS, sql.next_page, NOON, end, WANTED, cursor, keys(1)[0]),
         "lock": (claim, sql.lock, keys(15_000)),
         "read": (claim, sql.read, *addresses),
-        "change": (claim, sql.change, *addresses),
+        "change": (claim, sql.change, *addresses, [NOON] * WANTED),
         "direct": (claim, sql.change_directly, keys(16_000), *hinted),
     }
-    if sql.key_type == "bigint":
-        hot["range"] = claim, sql.change_range_directly, [17_001, 17_000 + WANTED], *hinted
     async with fleet.db.transaction(timeout=60) as session:
         connection = session.connection
 

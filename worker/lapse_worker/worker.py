@@ -1,6 +1,7 @@
 """The worker role: take in hints, run each source's loop, send receipts, and drain."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -10,16 +11,22 @@ from lapse_runtime.channel import Inlet
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
-from lapse_runtime.loops import Signal, repeat, running, task_group
-from lapse_runtime.store.catalog import register_handlers
+from lapse_runtime.loops import Signal, repeat, running, task_group, within
+from lapse_runtime.store import fleet
+from lapse_runtime.store.catalog import register_handlers, register_vetoes
 from lapse_schemas import hints
 from lapse_schemas.hints import Hints, Key, SourceId
-from lapse_worker.dispatch.binding import Jobs
+from lapse_worker.dispatch.binding import Bindings
+from lapse_worker.dispatch.capacity import Capacity
 from lapse_worker.dispatch.due_queue import QueuedBatch
-from lapse_worker.dispatch.source_loop import SourceLoop
+from lapse_worker.dispatch.source_loop import Shared, SourceLoop
+from lapse_worker.dispatch.starts import Starts
+from lapse_worker.dispatch.suspects import Suspects
 from lapse_worker.handlers.app import App
+from lapse_worker.handlers.watchdog import Watchdog
 from lapse_worker.leased.keeper import LeaseKeeper
 from lapse_worker.remote.collecting import Collector
+from lapse_worker.transactional.session_changes import FunctionCache
 
 # What is turned away gets no receipt, so its producer sends it again.
 MOST_HELD_BYTES = 48 * 2**20
@@ -32,9 +39,14 @@ class Worker:
         self._node = node
         self._inlet = inlet
         self._app = app
-        self._jobs = Jobs(node, app)
+        self._bindings = Bindings(node, app)
         self._keeper = LeaseKeeper(node)
-        self._runners: dict[SourceId, SourceLoop] = {}
+        self._starts = Starts(node)
+        capacity = Capacity(node.db.size, lambda: len(node.heartbeat.workers))
+        self._shared = Shared(
+            node, self._bindings, self._keeper, capacity, self._starts, Suspects(), FunctionCache()
+        )
+        self._source_loops: dict[SourceId, SourceLoop] = {}
         self._loops: list[asyncio.Task[None]] = []
         self._held: set[int] = set()
         self._held_bytes = 0
@@ -48,31 +60,40 @@ class Worker:
         node = self._node
         async with (
             self._app.lifespan(),
-            self._jobs.connected(),
+            self._bindings.connected(),
             running(
                 self._announce_handlers(),
                 repeat("receipts", self._send_receipts, 0.01),
                 repeat("leases", self._keeper.cancel_lost, 0.1),
+                repeat("starts", self._starts.forget_ended, 0.02),
+                repeat("watchdog", Watchdog(node).tick, 0),
             ),
             task_group() as self._tasks,
         ):
             node.heartbeat.me.handlers = list(self._app.handlers)
+            node.heartbeat.me.vetoes = self._app.vetoes()
+            self._loops.append(self._tasks.create_task(self._shared.suspects.run()))
             node.heartbeat.me.has_kafka = bool(node.settings.kafka_brokers)
             self._loops.append(
                 self._tasks.create_task(self._inlet.receive(self._deliver, self._assigned))
             )
-            collector = Collector(node, lambda source, ended: self._runner(source).conclude(ended))
+            collector = Collector(
+                node, lambda source, ended: self._source_loop(source).conclude(ended)
+            )
             self._loops.append(self._tasks.create_task(repeat("remote", collector.run_once, 1)))
             await node.stopping.wait()
             self._assigned([])
             for loop in self._loops:
                 loop.cancel()
             await self._drain()
+            with suppress(Exception):  # if they stay, a few firings run alone once
+                await within(1, self._starts.flush())
 
     async def _announce_handlers(self) -> None:
         async def announce() -> None:
             async with self._node.db.transaction() as session:
                 await register_handlers(session, self._app.announced())
+                await register_vetoes(session, self._app.vetoes())
             self._announced = True
 
         await repeat("handlers", announce, 3600)
@@ -93,11 +114,11 @@ class Worker:
             return None
         self._held.add(batch.id)
         self._count(batch, +1)
-        dues = sorted(batch.due_at)  # out of order, they would make the hold spin
+        dues = sorted(batch.due_at)  # out of order, they would make the queue spin
         held = QueuedBatch(
             batch.lane, partial(self._keys, batch), dues, partial(self._finish, batch)
         )
-        return self._runner(SourceId(batch.kind, batch.name)).hold(held)
+        return self._source_loop(SourceId(batch.kind, batch.name)).add(held)
 
     def _keys(self, batch: Hints) -> list[Key]:
         source = self._node.catalog.sources.get(SourceId(batch.kind, batch.name))
@@ -129,13 +150,11 @@ class Worker:
                 topic=self._node.settings.topic("deadlines"),
             )
 
-    def _runner(self, source: SourceId) -> SourceLoop:
-        if source not in self._runners:
-            runner = self._runners[source] = SourceLoop(
-                self._node, source, self._jobs, self._keeper
-            )
-            self._loops.append(self._tasks.create_task(runner.run()))
-        return self._runners[source]
+    def _source_loop(self, source: SourceId) -> SourceLoop:
+        if source not in self._source_loops:
+            loop = self._source_loops[source] = SourceLoop(self._shared, source)
+            self._loops.append(self._tasks.create_task(loop.run()))
+        return self._source_loops[source]
 
     def _finish(self, batch: Hints) -> None:
         self._held.remove(batch.id)
@@ -151,16 +170,11 @@ class Worker:
         if not self._receipts:
             await self._has_receipts.wait()
         receipts, self._receipts = self._receipts, []  # if lost, their batches come again
-        await self._node.db.execute(
-            """
-            INSERT INTO lapse.receipt SELECT unnest($1::bigint[]) ORDER BY 1
-            ON CONFLICT DO NOTHING""",
-            receipts,
-        )
+        await fleet.add_receipts(self._node.db, receipts)
 
     async def _drain(self) -> None:
         """Let running firings end. Those that outlast the drain go back for another worker."""
-        if not (chunks := {task for runner in self._runners.values() for task in runner.chunks}):
+        if not (chunks := {task for loop in self._source_loops.values() for task in loop.chunks}):
             return
         log.info("draining", running=len(chunks))
         _, late = await asyncio.wait(chunks, timeout=self._node.settings.drain.total_seconds())

@@ -56,9 +56,12 @@ def apply(
     options = applying.Options(dry_run, prune, create_indexes, prefer)
 
     async def run(db: "Database") -> list["Applied"]:
-        handlers = load_app(db.settings.app).announced()
+        app = load_app(db.settings.app)
+        handlers, vetoes = app.announced(), app.vetoes()
         try:
-            return await applying.apply(db, contents, actor("apply"), options, handlers, _announce)
+            return await applying.apply(
+                db, contents, actor("apply"), options, handlers, _announce, vetoes
+            )
         except Invalid as error:
             raise LapseError(f"{error}\n\nNothing in {', '.join(contents)} was applied.") from None
 

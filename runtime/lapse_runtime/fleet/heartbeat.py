@@ -8,33 +8,19 @@ from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 import msgspec
+from asyncpg import ReadOnlySQLTransactionError
 
 from lapse_runtime.fleet.clock import Clock
 from lapse_runtime.fleet.peer import Peer
 from lapse_runtime.loops import repeat, running
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Database, Session
+from lapse_runtime.store import fleet
 from lapse_schemas.settings import Settings
 
 VERSION = version("lapse")
 INTERVAL = 0.3
 SILENCE = 1.5  # seconds without a beat after which `lapse.is_alive` says no
-
-_BEAT = """
-WITH beat AS (
-    INSERT INTO lapse.instance
-        (name, role, version, seen_at, scans, partitions, handlers, has_kafka)
-    VALUES ($1, $2, $3, statement_timestamp(), $4, $5, $6, $7)
-    ON CONFLICT (name) DO UPDATE
-    SET seen_at = excluded.seen_at, scans = excluded.scans, partitions = excluded.partitions,
-        handlers = excluded.handlers, has_kafka = excluded.has_kafka
-)
-SELECT catalog_revision, schema_version,
-       (SELECT json_agg(other) FROM lapse.instance other
-        WHERE name <> $1 AND lapse.is_alive(seen_at)),
-       clock_timestamp()
-FROM lapse.installation
-"""
 
 
 class Heartbeat:
@@ -46,8 +32,11 @@ class Heartbeat:
         self.catalog_revision = 0
         self.schema_version = 0
         self.duties: list[Callable[[Session], Awaitable[None]]] = []  # done on the thread too
+        self.is_stuck = False  # its event loop is blocked, so the others must take its share
         self.last_beat = 0.0
-        self.silences = 0  # how often the server has answered again after a beat timed out
+        self.silences = (
+            0  # how often the server has answered again after a silence or a read-only spell
+        )
         self._timed_out = False
         self._unbroken_since = 0.0
         self._error = "has not answered yet"
@@ -81,34 +70,36 @@ class Heartbeat:
             await asyncio.to_thread(thread.join, 3)
 
     async def _run(self) -> None:
-        async with Database(self._settings, self.me.name, size=1) as db:
+        async with Database(self._settings, self.me.name, size=1, must_write=True) as db:
             async with running(repeat("heartbeat", lambda: self._beat(db), INTERVAL)):
                 while not self._leaving.is_set():
                     await asyncio.sleep(0.1)
             with suppress(Exception):  # the others will notice soon enough
                 if not self.problem():
-                    await db.execute("DELETE FROM lapse.instance WHERE name = $1", self.me.name)
+                    async with db.session() as session:
+                        await fleet.leave(session, self.me.name)
 
     async def _beat(self, db: Database) -> None:
         me = self.me
         try:
             async with db.session(timeout=3) as session:
-                [(revision, self.schema_version, others, now)] = await session.fetch(
-                    _BEAT,
-                    *(me.name, me.role, VERSION),
-                    *(me.scans, me.partitions, me.handlers, me.has_kafka),
+                told = (
+                    msgspec.structs.replace(me, scans=False, partitions=[]) if self.is_stuck else me
+                )
+                revision, self.schema_version, others, now = await fleet.beat(
+                    session, told, VERSION
                 )
                 self._clock.observe(now)
                 for duty in self.duties:
                     await duty(session)
         except Exception as error:
-            self._timed_out |= isinstance(error, TimeoutError)
+            self._timed_out |= isinstance(error, TimeoutError | ReadOnlySQLTransactionError)
             self._error = errors.error_text(error)
             raise
         self.silences += self._timed_out
         self._timed_out = False
         self.catalog_revision = revision
-        self.peers = [me, *msgspec.json.decode(others or "[]", type=list[Peer])]
+        self.peers = [me, *others]
         if time.monotonic() - self.last_beat > SILENCE:
             self._unbroken_since = time.monotonic()
         self.last_beat, self._error = time.monotonic(), "does not answer"

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from lapse_runtime import metrics
-from lapse_runtime.fleet.broken_definitions import BrokenDefinitions
+from lapse_runtime.fleet.broken_definitions import DefinitionReports
 from lapse_runtime.fleet.clock import Clock
 from lapse_runtime.fleet.heartbeat import VERSION, Heartbeat
 from lapse_runtime.fleet.peer import Peer
@@ -31,11 +31,12 @@ class Node:
         host = socket.gethostname().split(".")[0].encode("ascii", "ignore").decode()[-32:]
         self.name = f"{role}-{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self.settings = settings
-        self.db = Database(settings, self.name)
+        self.db = Database(settings, self.name, must_write=True)
         self.clock = Clock()
         self.catalog = Catalog(settings.namespace)
         self.heartbeat = Heartbeat(settings, self.name, role, self.clock)
-        self.broken = BrokenDefinitions(self.db, self.name)
+        self.broken = DefinitionReports(self.db, self.name, "broken")
+        self.slow = DefinitionReports(self.db, self.name, "slow")
         self.stopping = asyncio.Event()
         # What must hold for /readyz: each returns its problem, if it has one.
         self.checks: dict[str, Callable[[], str | None]] = {
@@ -89,6 +90,7 @@ class Node:
                     repeat("catalog", self._follow_catalog, 0.05),
                     repeat("reconnecting", self._get_over_silence, 0.1),
                     repeat("broken definitions", self.broken.store, 1),
+                    repeat("slow definitions", self.slow.store, 1),
                     self._watch_schema(),
                 ),
             ):

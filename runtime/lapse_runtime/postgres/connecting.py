@@ -6,14 +6,6 @@ from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.settings import Settings, revealed
 
 
-class _Lendable(asyncpg.Connection):
-    async def close(self, *, timeout: float | None = None) -> None:
-        """If a handler could, it would look like an outage, and be tried again for ever."""
-        if self.is_in_transaction() and not self.is_closed():
-            raise RuntimeError("A handler must not close `db`. Return to commit.")
-        await super().close(timeout=timeout)
-
-
 async def connect(
     settings: Settings, name: str, cached_statements: int
 ) -> "asyncpg.Connection[asyncpg.Record]":
@@ -22,7 +14,6 @@ async def connect(
             settings.database_url.get_secret_value(),
             password=revealed(settings.database_password),
             timeout=5,
-            connection_class=_Lendable,
             statement_cache_size=cached_statements,
             max_cached_statement_lifetime=0,
             max_cacheable_statement_size=0,

@@ -1,4 +1,4 @@
-"""Whose fault a database error is, which decides what happens next."""
+"""What a database error suggests about whose fault it is, and its text for people."""
 
 import asyncpg
 
@@ -29,7 +29,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def is_definition_fault(error: BaseException) -> bool:
-    """The statement itself is wrong, so no row is to blame."""
+    """The statement itself looks wrong. Only other firings' success can show that it is not."""
     if is_contention(error) or getattr(error, "server_source_function", "") == "exec_stmt_raise":
         return False  # a trigger that RAISEs, with whatever code, has judged this row
     # A data error with a position is about a literal that its column no longer takes.
@@ -43,10 +43,13 @@ def _state(error: BaseException) -> str:
 
 def error_text(error: BaseException) -> str:
     """An error as it is logged and stored. PostgreSQL's DETAIL is left out: it quotes rows."""
-    if isinstance(error, asyncpg.PostgresError):
+    if isinstance(error, asyncpg.PostgresError) and error.args:
         hint = getattr(error, "hint", None)
         text = f"{error.args[0]}. {hint}" if hint else str(error.args[0])
     else:
-        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+        try:
+            text = f"{type(error).__name__}: {error}".removesuffix(": ")
+        except Exception:  # a user's exception whose __str__ is faulty
+            text = type(error).__name__
     storable = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
     return storable[: limits.ERROR_LENGTH]

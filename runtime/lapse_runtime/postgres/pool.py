@@ -12,7 +12,6 @@ from weakref import WeakSet
 
 import asyncpg
 
-from lapse_runtime.admission import Admission
 from lapse_runtime.postgres.connecting import connect
 from lapse_runtime.postgres.pooler import keeps_prepared_statements
 from lapse_schemas.namespace import in_namespace
@@ -24,6 +23,7 @@ else:
     Connection = asyncpg.Connection
 
 TIMEOUT = 10.0
+_IS_READ_ONLY = "SELECT WHERE current_setting('transaction_read_only')::boolean"
 
 
 def local_settings(**values: object) -> str:
@@ -42,7 +42,8 @@ INDEXED_PLANS = {
     "jit": "off",
 }
 # Lapse yields in a lock conflict, and fails loudly where row security would hide rows.
-GOOD_GUEST = local_settings(lock_timeout="'100ms'", row_security="off")
+LOCK_WAIT = 0.1
+GOOD_GUEST = local_settings(lock_timeout=int(1000 * LOCK_WAIT), row_security="off")
 
 
 class Session:
@@ -54,6 +55,11 @@ class Session:
     def __init__(self, connection: Connection, namespace: str) -> None:
         self.connection = connection
         self.namespace = namespace
+
+    def storable(self, text: str) -> str:
+        """Text that is sure to fit the database's encoding, with escapes if need be."""
+        is_unicode = self.connection.get_settings().server_encoding == "UTF8"
+        return text if is_unicode else text.encode("ascii", "backslashreplace").decode()
 
     async def fetch(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
         return await self.connection.fetch(in_namespace(sql, self.namespace), *arguments)
@@ -81,11 +87,20 @@ def row_count(status: str) -> int:
 class Database:
     """A pool that connects on demand, so it can be made before the server is up."""
 
-    def __init__(self, settings: Settings, name: str = "lapse", size: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str = "lapse",
+        size: int | None = None,
+        *,
+        must_write: bool = False,
+    ) -> None:
+        """With `must_write`, no connection is kept to a standby or a read-only server."""
         self.settings = settings
         self.namespace = settings.namespace
         self.size = size or settings.database_connections - 1  # one is the heartbeat's
-        self._name = name
+        self.name = name
+        self._must_write = must_write
         self._connections: WeakSet[asyncpg.Connection[asyncpg.Record]] = WeakSet()
         self._round_trips = deque([0.0], maxlen=15)
 
@@ -103,9 +118,6 @@ class Database:
             connect=self._connect,
             reset=_keep_as_is,
         )
-        self._admission = Admission(
-            self._pool.get_size, self.size, lambda: min(max(0.01, 50 * self.round_trip), 0.3)
-        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -115,11 +127,13 @@ class Database:
             self._pool.terminate()
 
     async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[asyncpg.Record]":
-        connection = await connect(self.settings, self._name, cached_statements=2_000)
+        connection = await connect(self.settings, self.name, cached_statements=2_000)
         try:
+            if self._must_write and await connection.execute(_IS_READ_ONLY) != "SELECT 0":
+                raise ConnectionError("The server is read-only. It may be a standby.")
             if not await keeps_prepared_statements(connection):
                 await connection.close()
-                connection = await connect(self.settings, self._name, cached_statements=0)
+                connection = await connect(self.settings, self.name, cached_statements=0)
         except BaseException:
             connection.terminate()
             raise
@@ -139,23 +153,26 @@ class Database:
             SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
             WHERE application_name = $1 AND usename = current_user AND xact_start < $2
               AND pid <> pg_backend_pid()""",
-            self._name,
+            self.name,
             now,
         )
         return ended
 
     @asynccontextmanager
     async def session(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
             try:
                 yield Session(connection, self.namespace)
             except asyncio.CancelledError:
                 await _abandon(connection, lambda: connection.execute("SELECT"))
                 raise
+            except asyncpg.ReadOnlySQLTransactionError:
+                connection.terminate()  # the next one may reach the primary
+                raise
 
     @asynccontextmanager
     async def transaction(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
             transaction = connection.transaction(isolation="read_committed")
             try:
                 asked = time.monotonic()
@@ -163,6 +180,9 @@ class Database:
                 self._round_trips.append(time.monotonic() - asked)
                 yield Session(connection, self.namespace)
                 await transaction.commit()
+            except asyncpg.ReadOnlySQLTransactionError:
+                connection.terminate()
+                raise
             except BaseException:
                 await _abandon(connection, transaction.rollback)
                 raise

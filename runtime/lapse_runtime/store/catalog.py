@@ -1,5 +1,6 @@
 """A process's copy of the definitions. Schedules, which may be many, are read when needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -21,7 +22,18 @@ _LOAD = """
 SELECT id::text, catalog_revision,
        (SELECT json_agg(json_build_array(kind, name, fields, shape)) FROM lapse.definition
         WHERE (kind < 'schedule' OR kind > 'schedule') AND fields IS NOT NULL),
-       (SELECT json_object_agg(name, transactional) FROM lapse.handler)
+       (SELECT json_object_agg(name, transactional) FROM lapse.handler),
+       (SELECT json_agg(json_build_array(action, name)) FROM lapse.veto),
+       (SELECT json_object_agg(name, ARRAY(
+            SELECT attname FROM pg_namespace
+            JOIN pg_class ON relnamespace = pg_namespace.oid
+            JOIN pg_attribute ON attrelid = pg_class.oid AND shape -> 'columns' ? attname
+            JOIN pg_type ON pg_type.oid = atttypid
+            LEFT JOIN pg_type element ON element.oid = pg_type.typelem
+            WHERE nspname = names[1]::name AND relname = names[2]::name
+              AND 'numeric_out'::regproc IN (pg_type.typoutput, element.typoutput)))
+        FROM lapse.definition, parse_ident(shape ->> 'table') names
+        WHERE kind = 'expiry' AND fields ? 'columns')
 FROM lapse.installation
 """
 
@@ -34,13 +46,18 @@ class Catalog:
     definitions: dict[Ref, Definition] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     handlers: dict[str, bool] = field(default_factory=dict)  # name: whether it is transactional
+    vetoes: list[tuple[str, str]] = field(default_factory=list)  # as `App.vetoes` lists them
+    decimals: dict[str, tuple[str, ...]] = field(default_factory=dict)  # expiries' numeric columns
     unreadable: dict[Ref, str] = field(default_factory=dict)
 
     @classmethod
     async def load(cls, session: Session) -> "Catalog":
-        [(installation, revision, rows, handlers)] = await session.fetch(_LOAD)
+        [(installation, revision, rows, handlers, vetoes, decimals)] = await session.fetch(_LOAD)
         catalog = cls(session.namespace, installation, revision)
         catalog.handlers.update(msgspec.json.decode(handlers or "{}"))
+        catalog.vetoes.extend(map(tuple, msgspec.json.decode(vetoes or "[]")))
+        numeric = msgspec.json.decode(decimals or "{}")
+        catalog.decimals.update({name: tuple(found) for name, found in numeric.items() if found})
         for kind, name, fields, shape in payloads.decode(rows or "[]"):
             try:
                 catalog.definitions[Ref(kind, name)] = MODELS[kind].parse(fields)
@@ -94,6 +111,11 @@ class Catalog:
         action = self.action_run_by(source)
         return SourceId("action", action) if action and self.actions[action].rate else source
 
+    def vetoes_of(self, action: str) -> list[str]:
+        """The names of the `veto` hooks that a worker needs before it may run an action."""
+        scopes = {action} if self.actions[action].kind == "python" else {action, ""}
+        return [name for scope, name in self.vetoes if scope in scopes]
+
     def is_transactional(self, action: str) -> bool:
         kind = self.actions[action].kind
         return kind == "sql" or (kind == "python" and self.handlers.get(action, False))
@@ -123,4 +145,17 @@ async def register_handlers(session: Session, transactional: dict[str, bool]) ->
         list(transactional.values()),
     )
     if changed:
+        await announce_change(session)
+
+
+async def register_vetoes(session: Session, vetoes: Sequence[tuple[str, str]]) -> None:
+    added = await session.execute(
+        """
+        INSERT INTO lapse.veto SELECT * FROM unnest($1::text[], $2::text[]) ORDER BY 1, 2
+        ON CONFLICT DO NOTHING
+        """,
+        [action for action, _ in vetoes],
+        [name for _, name in vetoes],
+    )
+    if added:
         await announce_change(session)

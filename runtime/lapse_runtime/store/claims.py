@@ -1,9 +1,10 @@
 """A claimed deadline, what became of it, and how both are written down."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +16,9 @@ from lapse_schemas.hints import Key
 from lapse_schemas.units import from_micros
 
 Outcome = Literal["done", "failed", "parked", "interrupted", "vetoed", "skipped", "missed"]
+
+
+_MAY_NOT_FIT_JSONB = re.compile(r"\\u[0-9a-fA-F]{4}|\d[eE][-+]?\d{4}")
 
 
 class Claim(msgspec.Struct, array_like=True, gc=False):
@@ -31,7 +35,9 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     failures: int = 0  # attempts lost to a crash are not failures
     plan: int | None = None
     keyed: bool = False
-    address: tuple[int, tuple[int, int]] | None = None  # a locked row's tableoid and ctid
+    address: Any = None  # where the locked row is stored; of use only in the claim's transaction
+    decimals: tuple[str, ...] = ()  # the payload's fields that come from `numeric` columns
+    skips_action: bool = False
 
     def firing(self, action: str) -> Firing:
         return Firing(
@@ -39,7 +45,9 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
             self.key,
             self.due_at,
             self.attempt,
-            payloads.decode_for_handler(self.payload),
+            payloads.decode_columns(self.payload, self.decimals)
+            if self.decimals
+            else payloads.decode_for_handler(self.payload),
             action,
             self.origin,
             self.source,
@@ -73,7 +81,8 @@ async def record(
     groups: dict[tuple[object, ...], list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         claim = attempt.claim
-        shared = claim.origin, claim.source, claim.attempt, attempt.outcome, attempt.error
+        error = attempt.error and session.storable(attempt.error)
+        shared = claim.origin, claim.source, claim.attempt, attempt.outcome, error
         groups[shared].append(attempt)
     await session.executemany(
         """
@@ -120,10 +129,20 @@ async def park(
             [
                 (
                     *(claim.firing_id, claim.origin, claim.source, action, claim.key),
-                    *(claim.due_at, claim.payload, claim.attempt, attempt.error),
+                    *(
+                        claim.due_at,
+                        claim.payload if marked_offset is None else _as_jsonb(claim.payload),
+                        claim.attempt,
+                    ),
+                    session.storable(attempt.error or ""),
                     None if marked_offset is None else claim.due_at - marked_offset,
                 )
                 for attempt in parked
                 for claim in [attempt.claim]
             ],
         )
+
+
+def _as_jsonb(payload: str) -> str:
+    """A `json` column may hold what `jsonb` refuses. A parked row's payload is only for show."""
+    return "{}" if _MAY_NOT_FIT_JSONB.search(payload) else payload

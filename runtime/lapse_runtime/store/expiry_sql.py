@@ -1,8 +1,14 @@
 """The statements that lock, read and change the rows of a user's table."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 
+import msgspec
+
+from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import large_payloads
+from lapse_runtime.store.row_memory import STREAK_SAMPLE, STREAK_WINDOW
 from lapse_runtime.store.scan_sql import NOW, DeadlineSql
 from lapse_schemas import sql_text
 from lapse_schemas.sql_text import quote_name, quote_text
@@ -31,32 +37,42 @@ class ExpirySql(DeadlineSql):
             return False
         return bool(expiry.delete or expiry.where)  # otherwise each row is a renewal
 
+    @property
+    def remembers_firings(self) -> bool:
+        """Whether a row that comes back could repeat an action. A reminder has its mark."""
+        return bool(self.expiry.action) and not self.expiry.is_reminder
+
+    @property
+    def counts_streaks(self) -> bool:
+        """Whether a row could be made due again for ever. A plain purge keeps no keys."""
+        return bool(self.expiry.set) or self.remembers_firings
+
+    @cached_property
+    def unchecked(self) -> "ExpirySql":
+        """The same rows without `where` and `columns`, either of which may fail on one of them."""
+        expiry = self.expiry.model_copy(update={"where": None})
+        return replace(self, expiry=expiry, shape=msgspec.structs.replace(self.shape, columns=()))
+
+    async def probe(self, session: Session) -> None:
+        """Run a claim's statements on no rows. It changes nothing."""
+        await session.connection.fetch(self.lock, [])
+        await session.connection.fetch(self.read, [], [])
+        await session.connection.prepare(self.change, name="")
+
     @cached_property
     def change_directly(self) -> str:
         """Change the due rows and record them under worker $2, without locking them first.
 
         This stands only if every row has left `where` with its due time still in [$3, $4], as
-        hinted. The last column says so. The keys come back if there are fewer than $5.
+        hinted, and none of a sample was already due when it last fired. The last column says so.
+        The keys come back if there are fewer than $5.
         """
-        return self._change_and_record(self._is_claimed)
-
-    @cached_property
-    def change_range_directly(self) -> str:
-        """The same for the integer keys from $1[1] to $1[2]: one index descent, not one a row."""
-        in_range = f"{self._key_columns[0]} BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[2]"
-        guard = " AND ".join([self._is_due_as_hinted, *self._is_claimable])
-        return self._change_and_record(f"{in_range} AND CASE WHEN {guard} THEN true END")
-
-    @property
-    def _is_due_as_hinted(self) -> str:
-        return f"{self._due_at} BETWEEN $3 AND $4"
-
-    def _change_and_record(self, rows: str) -> str:
-        as_hinted = self._is_due_as_hinted
+        as_hinted, name = f"{self._due_at} BETWEEN $3 AND $4", quote_text(self.name)
         is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
+        sample = STREAK_SAMPLE if self.counts_streaks else 0
         return f"""
             WITH changed AS (
-                {self._change} WHERE {rows}
+                {self._change} WHERE {self._is_claimed}
                 RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
             ), batch AS (
                 SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
@@ -65,11 +81,21 @@ class ExpirySql(DeadlineSql):
             ), recorded AS (
                 INSERT INTO "{self.namespace}".run (started_at, earliest_due_at, size, origin,
                                                     source, outcome, worker, keys, due_ats)
-                SELECT {NOW}, earliest, size, 'expiry', {quote_text(self.name)}, 'done', $2,
+                SELECT {NOW}, earliest, size, 'expiry', {name}, 'done', $2,
                        keys::text[], CASE WHEN earliest < latest THEN due_ats END
                 FROM batch WHERE size > 0
+            ), sampled AS (
+                INSERT INTO "{self.namespace}".streak (expiry, key, due_at)
+                SELECT {name}, key::text, due_at FROM changed
+                ORDER BY {self._hash}(key) LIMIT {sample}
+                ON CONFLICT (key, expiry) DO UPDATE
+                SET (due_at, started_at, ended_at, step, firings)
+                  = (excluded.due_at, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
+                WHERE streak.ended_at < greatest(excluded.due_at, {self._streaks_since})
+                RETURNING true
             )
-            SELECT size, CASE WHEN size < $5 THEN keys END, stands IS NOT FALSE
+            SELECT size, CASE WHEN size < $5 THEN keys END,
+                   stands IS NOT FALSE AND (SELECT count(*) FROM sampled) = least(size, {sample})
             FROM batch"""
 
     @cached_property
@@ -87,44 +113,64 @@ class ExpirySql(DeadlineSql):
     def read(self) -> str:
         """Check the rows at addresses $1, $2 on a new snapshot.
 
-        Each comes back as its address, key, firing id, due time, failures and payload.
+        Each comes back as its address, key, firing id, due time, failures, payload (empty if it is
+        large), how often the action has run for this deadline, and its streak as JSON.
         """
         identity = f"{quote_text(self.name)} || ' ' || {self._due_micros} || ' ' || {self._key}"
-        columns = ", ".join(map(self._qualified, self.shape.columns))
-        payload = (
-            f"(SELECT to_json(payload.*) FROM (SELECT {columns}) payload)" if columns else "'{}'"
-        )
+        payload = "'{}'"
+        if self.shape.columns:
+            is_small = large_payloads.is_small(list(map(self._qualified, self.shape.columns)))
+            payload = f"CASE WHEN {is_small} THEN {self._payload} ELSE '' END"
+        fired = f"""(SELECT lapse_fired.times {self._memory("fired")}
+                     AND lapse_fired.deadline = {self._deadline})"""
+        streak = f"""(SELECT to_json(lapse_streak.*) {self._memory("streak")}
+                      AND lapse_streak.ended_at > {self._streaks_since})"""
         return f"""
             SELECT {self._address}, {self._key},
                    encode(substr(sha256(convert_to({identity}, 'UTF8')), 1, 16), 'hex')::uuid::text,
                    {self._due_at},
                    CASE WHEN {self._has_marks}
                         THEN coalesce((SELECT lapse_mark.failures {self._mark}), 0) ELSE 0 END,
-                   {payload}::text
-            FROM {self.shape.table} WHERE {self._is_locked_and_due} ORDER BY 5"""
+                   {payload}, {fired if self.remembers_firings else "NULL"},
+                   {streak if self.counts_streaks else "NULL"}
+            FROM {self.shape.table}
+            WHERE ({self._address}) IN (SELECT * FROM unnest($1::oid[], $2::tid[]))
+              AND {self._guard}
+            ORDER BY 5"""
+
+    @cached_property
+    def read_large(self) -> str:
+        """The payloads of the first rows at addresses $1, $2, as many as fit a batch."""
+        address = "($1::oid[])[lapse_place], ($2::tid[])[lapse_place]"
+        one = (
+            f"SELECT {self._payload} FROM {self.shape.table} WHERE ({self._address}) = ({address})"
+        )
+        return large_payloads.read_in_turn(one)
 
     @cached_property
     def change(self) -> str:
-        """Change the rows at addresses $1, $2 that are still due.
+        """Change the rows at addresses $1, $2 that are still due, at the times $3.
 
-        Returns how many changed, how many should have, and the key and due time of those still
-        pending. The due time is NULL for a deadline "renewed" to now(), which is always due.
+        Returns how many changed, how many should have, and whether any would fire again for ever:
+        it still matches `where`, and its deadline has not moved on or is now().
         """
-        renewed = self._due_at
+        table, given = self.shape.table, "unnest($1::oid[], $2::tid[], $3::timestamptz[])"
+        given += " AS lapse_given (lapse_relation, lapse_tid, lapse_due_at)"
+        rows = f"({self._address}) = (lapse_relation, lapse_tid) AND {self._guard}"
+        due = f"SELECT count(*) FROM {table}, {given} WHERE {rows}"
+        if self.expiry.is_reminder:
+            return f"SELECT due, due, false FROM ({due}) counted (due)"
+        is_stuck = f"{self._due_at} <= lapse_due_at"
         if self.expiry.offset <= timedelta(0):
-            renewed = f"CASE WHEN {self._deadline} <> now() THEN {renewed} END"
-        still = f"{self._column} IS NOT NULL AND {self._where}" if self.expiry.set else "false"
+            is_stuck += f" OR {self._deadline} = now()"
+        is_stuck = f"{self._column} IS NOT NULL AND {self._where} AND ({is_stuck})"
         return f"""
-            WITH lapse_changed AS (
-                {self._change} WHERE {self._is_locked_and_due}
-                RETURNING {self._key} AS key, {renewed} AS due_at, {still} AS is_pending
+            WITH lapse_changed (is_stuck) AS (
+                {self._change} {"USING" if self.expiry.delete else "FROM"} {given} WHERE {rows}
+                RETURNING {is_stuck if self.expiry.set else "false"}
             )
-            SELECT count(*),
-                   CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE (
-                       SELECT count(*) FROM {self.shape.table} WHERE {self._is_locked_and_due}
-                   ) END,
-                   array_agg(key) FILTER (WHERE is_pending),
-                   array_agg(due_at) FILTER (WHERE is_pending)
+            SELECT count(*), CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE ({due}) END,
+                   bool_or(is_stuck)
             FROM lapse_changed"""
 
     @cached_property
@@ -171,9 +217,23 @@ class ExpirySql(DeadlineSql):
         return f"{self.shape.table}.tableoid, {self.shape.table}.ctid"
 
     @property
-    def _is_locked_and_due(self) -> str:
-        given = "SELECT * FROM unnest($1::oid[], $2::tid[])"
-        return f"({self._address}) IN ({given}) AND {self._guard}"
+    def _payload(self) -> str:
+        columns = ", ".join(map(self._qualified, self.shape.columns))
+        return f"(SELECT to_json(payload.*) FROM (SELECT {columns}) payload)::text"
+
+    @property
+    def _hash(self) -> str:
+        return "hashint8" if self.key_type == "bigint" else "hashtext"
+
+    @property
+    def _streaks_since(self) -> str:
+        return f"{NOW} - interval '{STREAK_WINDOW.total_seconds()} seconds'"
+
+    def _memory(self, table: str) -> str:
+        """FROM and WHERE for the row's entry in one of the tables of `row_memory`."""
+        return f"""FROM "{self.namespace}".{table} lapse_{table}
+            WHERE lapse_{table}.expiry = {quote_text(self.name)}
+              AND lapse_{table}.key = {self._key}::text COLLATE "C\""""
 
     @property
     def _guard(self) -> str:
@@ -201,7 +261,4 @@ class ExpirySql(DeadlineSql):
 
     @property
     def _mark(self) -> str:
-        return f"""FROM "{self.namespace}".mark lapse_mark
-            WHERE lapse_mark.expiry = {quote_text(self.name)}
-              AND lapse_mark.deadline = {self._deadline}
-              AND lapse_mark.key = {self._key}::text COLLATE "C\""""
+        return f"{self._memory('mark')} AND lapse_mark.deadline = {self._deadline}"

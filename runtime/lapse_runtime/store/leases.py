@@ -7,11 +7,12 @@ from datetime import timedelta
 import msgspec
 
 from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import timers
+from lapse_runtime.store import setbacks, timers
 from lapse_runtime.store.claims import Attempt, Claim
+from lapse_schemas.hints import SourceId
 from lapse_schemas.units import to_micros
 
-MOST_INTERRUPTIONS = 10  # beyond this, the firing itself is probably what kills its workers
+MOST_INTERRUPTIONS = 10  # by deaths, drains and outages together
 
 decode_claims = msgspec.json.Decoder(list[Claim]).decode
 
@@ -83,29 +84,47 @@ async def settle(
     return counted
 
 
-def interrupted(claim: Claim, started: int, ended: int, cause: str) -> Attempt:
+def interrupted(claim: Claim, started: int, ended: int, cause: str, spread: float = 0) -> Attempt:
+    """Those that go down together return over at least `spread` seconds, to tell them apart."""
     times = claim.attempt - claim.failures
     if times >= MOST_INTERRUPTIONS:
         error = f"{cause} This has happened {MOST_INTERRUPTIONS} times."
         return Attempt(claim, "parked", started, ended, error)
-    # Those that keep going down together are spread out, until the one at fault runs alone.
-    pause = timedelta(seconds=random.uniform(0, 2 ** (times - 1) - 1))
+    pause = timedelta(seconds=random.uniform(0, max(spread, 2 ** (times - 1) - 1)))
     return Attempt(claim, "interrupted", started, ended, cause, pause)
 
 
-async def take_back_expired(session: Session) -> int:
+async def expire(session: Session, worker: str) -> None:
+    """For a worker that is about to end: nobody need wait for its leases to run out."""
+    await session.execute("UPDATE lapse.lease SET expires_at = now() WHERE worker = $1", worker)
+
+
+async def take_back_expired(session: Session, length: timedelta) -> int:
     """Return the firings of expired leases to the timer table, and say how many leases."""
     expired = await session.fetch(
         """
-        SELECT id, worker, action, claims, started_at, statement_timestamp() FROM lapse.lease
-        WHERE expires_at < statement_timestamp() LIMIT 10 FOR UPDATE SKIP LOCKED
+        SELECT id, worker, action, claims, running, started_at, expires_at, statement_timestamp()
+        FROM lapse.lease WHERE expires_at < statement_timestamp() LIMIT 4 FOR UPDATE SKIP LOCKED
         """
     )
-    for lease, worker, action, claims, started_at, now in expired:
-        span = to_micros(started_at), to_micros(now)
+    for lease, worker, action, claims, running, started_at, expires_at, now in expired:
+        span, spread = (to_micros(started_at), to_micros(now)), min(len(running) / 50, 1.5)
         lost = [
-            interrupted(claim, *span, "The worker died or stalled in mid-attempt.")
+            interrupted(claim, *span, "The worker died or stalled in mid-attempt.", spread)
             for claim in decode_claims(claims)
         ]
         await settle(session, lease, worker, action, lost)
+        ran = max(0, (expires_at - length - started_at).total_seconds())  # until its last renewal
+        await _count_death(session, worker, SourceId("action", action), running, ran)
     return len(expired)
+
+
+async def _count_death(
+    session: Session, worker: str, source: SourceId, rows: list[int], ran: float
+) -> None:
+    """An isolated firing that had outlasted its probation may have had other suspects beside it."""
+    _, known = await setbacks.look_up(session, worker, source, rows[:1])
+    last = known.get(str(rows[0])) if len(rows) == 1 else None
+    is_excused = last and last.deaths >= setbacks.DEATHS_TO_ISOLATE and ran + 0.5 > last.probation
+    deaths = 0 if is_excused else 1
+    await setbacks.note(session, source, rows, "suspect", setbacks.DIED, took=ran, deaths=deaths)

@@ -1,53 +1,67 @@
-"""Claiming a timer deletes it. What fails, or is never started, is put back."""
+"""Claiming timers. One is locked, and deleted when it runs. One that fails is put back."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from msgspec.structs import astuple
 
-from lapse_runtime.postgres.pool import Session
+from lapse_runtime.postgres.pool import Session, row_count
 from lapse_runtime.store import claims as claim_store
-from lapse_runtime.store import schedules
+from lapse_runtime.store import large_payloads, schedules
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.hints import Key
+from lapse_schemas.namespace import in_namespace
 
 # IS TRUE hides the guard from the planner, which might walk the due index instead.
-_TAKE = """
-DELETE FROM lapse.timer WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM lapse.timer
-    WHERE id = ANY ($1::bigint[])
-      AND (action = $2 AND run_at <= statement_timestamp() AND (origin = 'schedule') = $3) IS TRUE
-    FOR UPDATE SKIP LOCKED
-))
-RETURNING id, firing_id::text, key, due_at, payload::text, origin, coalesce(source, action),
-          attempt, failures, plan, keyed
+_LOCK = f"""
+SELECT id, firing_id::text, key, due_at,
+       CASE WHEN {large_payloads.is_small(["payload"])} THEN payload::text ELSE '' END,
+       origin, coalesce(source, action), attempt, failures, plan, keyed, ctid::text
+FROM lapse.timer
+WHERE id = ANY ($1::bigint[])
+  AND (action = $2 AND run_at <= statement_timestamp() AND (origin = 'schedule') = $3) IS TRUE
+FOR UPDATE SKIP LOCKED
 """
-
+_LARGE_PAYLOADS = large_payloads.read_in_turn(
+    "SELECT payload::text FROM lapse.timer WHERE id = ($1::bigint[])[lapse_place]"
+)
 _PUT_BACK = """
-INSERT INTO lapse.timer (action, id, firing_id, key, due_at, payload, origin, source, attempt,
-                         failures, plan, keyed, run_at)
-VALUES ($1, $2, $3::text::uuid, $4, $5, $6, $7, $8, $9, $10, $11,
-        $12 AND NOT EXISTS (SELECT FROM lapse.timer WHERE keyed AND action = $1 AND key = $4),
-        clock_timestamp() + make_interval(secs => $13))
+INSERT INTO lapse.timer (action, run_at, id, firing_id, key, due_at, payload, origin, source,
+                         attempt, failures, plan)
+VALUES ($1, clock_timestamp() + $2::interval, $3, $4::text::uuid, $5, $6, $7, $8, $9, $10, $11, $12)
 """
+_STORED_FIELDS = 10  # of a claim, from its first
 
 
-async def take(
+async def lock(
     session: Session, action: str, ids: Sequence[Key], *, of_schedules: bool
 ) -> list[Claim]:
-    return [Claim(*row) for row in await session.fetch(_TAKE, ids, action, of_schedules)]
+    """Lock those that are due. A large payload is left empty, for `read_large_payloads`."""
+    return [Claim(*row) for row in await session.fetch(_LOCK, ids, action, of_schedules)]
 
 
-async def settle(
-    session: Session,
-    worker: str,
-    action: str,
-    attempts: Sequence[Attempt],
-    unstarted: Sequence[Claim] = (),
-) -> None:
-    back = [_as_row(action, claim, timedelta(0)) for claim in unstarted]
-    back += [
-        _as_row(action, attempt.next_claim(), attempt.retry_in)
+async def read_large_payloads(session: Session, claims: Sequence[Claim]) -> list[str | None]:
+    return [text for [text] in await session.fetch(_LARGE_PAYLOADS, [each.row for each in claims])]
+
+
+async def delete(session: Session, claims: Sequence[Claim]) -> int:
+    """Delete locked timers, and say how many were still as they were locked.
+
+    It is not prepared: among users' statements it would get their planner settings, and a plan
+    made while the table was empty would read all of it later.
+    """
+    addresses = '","'.join([claim.address for claim in claims])
+    due = in_namespace(
+        "DELETE FROM lapse.timer WHERE run_at <= statement_timestamp()", session.namespace
+    )
+    return row_count(
+        await session.connection.execute(f"""{due} AND ctid = ANY ('{{"{addresses}"}}')""")
+    )
+
+
+async def settle(session: Session, worker: str, action: str, attempts: Sequence[Attempt]) -> None:
+    """Record what became of timers that have been deleted, and put back those to try again."""
+    back = [
+        (action, attempt.retry_in, *astuple(attempt.next_claim())[:_STORED_FIELDS])
         for attempt in attempts
         if attempt.outcome != "done" and not attempt.is_final
     ]
@@ -58,10 +72,6 @@ async def settle(
         await claim_store.park(session, action, attempts)
     if of_schedules := [attempt for attempt in attempts if attempt.claim.origin == "schedule"]:
         await schedules.end_runs(session, of_schedules)
-
-
-def _as_row(action: str, claim: Claim, wait: timedelta) -> tuple[object, ...]:
-    return (action, *astuple(claim)[:-1], wait.total_seconds())
 
 
 async def add_for_rows(session: Session, action: str, rows: Sequence[Claim]) -> None:

@@ -30,6 +30,7 @@ class Expiry(Retried):
     delete: bool = False
     action: Name | None = None
     columns: list[Label] = Field([], max_length=200)
+    on_return: Annotated[Literal["park", "set", "run"], LowerCase] = "park"
     backlog: Annotated[Literal["run", "skip"] | None, LowerCase] = None
     rate: Rate | None = None
     too_late: PositiveDuration | None = None
@@ -51,6 +52,8 @@ class Expiry(Retried):
             yield "set", "is required, unless there is `delete = true` or an `action`."
         if self.is_reminder and self.action and not self.too_late:
             yield "too_late", 'is required without `set`, or old rows would all fire. Try "6h".'
+        if self.on_return != "park" and (self.is_reminder or not self.action):
+            yield "on_return", "needs an `action`, with `set` or `delete`. Remove it."
         if self.columns and not self.action:
             yield "columns", "needs an `action` to receive them."
 

@@ -23,7 +23,7 @@ From = TypeVar("From", bound=Source)
 
 
 @dataclass(frozen=True)
-class Job(Generic[From, Effect]):
+class Binding(Generic[From, Effect]):
     id: SourceId
     revision: int
     action: str | None
@@ -33,13 +33,13 @@ class Job(Generic[From, Effect]):
     hooks: Hooks
 
 
-TransactionalJob = Job[Source, Inside]
-LeasedJob = Job[TimerSource, Outside]
-RemoteJob = Job[TimerSource, Remote]
-AnyJob = TransactionalJob | LeasedJob | RemoteJob
+TransactionalBinding = Binding[Source, Inside]
+LeasedBinding = Binding[TimerSource, Outside]
+RemoteBinding = Binding[TimerSource, Remote]
+AnyBinding = TransactionalBinding | LeasedBinding | RemoteBinding
 
 
-class Jobs:
+class Bindings:
     def __init__(self, node: Node, app: App) -> None:
         self._node = node
         self._app = app
@@ -52,7 +52,7 @@ class Jobs:
         async with aclosing(self._webhooks), running(self._publisher.run()):
             yield
 
-    def build(self, source: SourceId) -> AnyJob | None:
+    def build(self, source: SourceId) -> AnyBinding | None:
         """None if the source is paused or gone, or if this worker cannot run its action."""
         node, catalog = self._node, self._node.catalog
         if source not in catalog.sources or not node.heartbeat.me.can_serve(source, catalog):
@@ -64,20 +64,20 @@ class Jobs:
         if source.kind == "action":
             timers = TimerSource(node, source.name, policy)
             if isinstance(effect, Outside):
-                return Job(source, catalog.revision, action, policy, timers, effect, hooks)
+                return Binding(source, catalog.revision, action, policy, timers, effect, hooks)
             if isinstance(effect, Remote):
-                return Job(source, catalog.revision, action, policy, timers, effect, hooks)
+                return Binding(source, catalog.revision, action, policy, timers, effect, hooks)
             rows: Source = timers
         else:
             sql = catalog.expiries[source.name]
-            rows = RowSource(node.name, sql, action)
+            rows = RowSource(node, sql, action)
             retries = {"retries", "backoff", "max_backoff"} & sql.expiry.model_fields_set
             policy = policy.model_copy(update={name: getattr(sql.expiry, name) for name in retries})
             if not isinstance(effect, Inside):
                 later = sql.expiry.action
-                effect = database.outbox(later) if later else database.nothing_more()
+                effect = database.Outbox(later) if later else database.ChangeOnly()
         assert isinstance(effect, Inside)
-        return Job(source, catalog.revision, action, policy, rows, effect, hooks)
+        return Binding(source, catalog.revision, action, policy, rows, effect, hooks)
 
     def _policy(self, action: str | None) -> Action:
         if not action:
@@ -92,10 +92,12 @@ class Jobs:
         if policy.remote:
             return Remote()
         if policy.sql:
-            return database.run_sql(policy.sql)
+            return database.Sql(policy.sql)
         if policy.publish:
             return self._publisher.effect(action, policy.publish)
         if policy.webhook:
             return self._webhooks.effect(action, policy)
         handler = self._app.handlers[action]
-        return (python.transactional if handler.transactional else python.leased)(action, handler)
+        return (python.TransactionalHandler if handler.transactional else python.leased)(
+            action, handler
+        )

@@ -21,8 +21,10 @@ class QueuedBatch:
         dues: list[int],
         finished: Callable[[], None],
         most: int | None = None,
+        is_careful: bool = False,
     ) -> None:
         self.lane = lane
+        self.is_careful = is_careful
         self.most = most  # if set, its keys run apart from others, this many at a time
         self._load_keys = load_keys
         self._keys: list[Key] | None = None
@@ -69,6 +71,9 @@ class Chunk:
     keys: list[Key] = field(default_factory=list)
     dues: list[int] = field(default_factory=list)
     batches: list[QueuedBatch] = field(default_factory=list)
+    most: int | None = None  # if set, these keys were split off to run this many at a time
+    is_careful: bool = False  # each firing needs a savepoint
+    is_isolated: bool = False  # no other suspect is running in this process
 
     def release(self) -> None:
         while self.batches:
@@ -91,18 +96,17 @@ class DueQueue:
         if (due := held.next_due) is not None:
             heapq.heappush(self._heaps[held.lane], (due, next(self._arrival), held))
 
-    def take(self, now: int, limit: int) -> Chunk:
+    def take(self, now: int, limit: int, only: Lane | None = None) -> Chunk:
         """The earliest due keys of the lane whose turn it is, so that no lane starves another."""
-        for _ in range(len(self._turns)):
-            self._turns.rotate(-1)
-            heap = self._heaps[self._turns[-1]]
-            if heap and heap[0][0] <= now:
-                break
-        chunk = Chunk(self._turns[-1])
+        if not limit:
+            return Chunk("fresh")
+        chunk = Chunk(only or self._next_lane(now))
+        heap = self._heaps[chunk.lane]
         while heap and heap[0][0] <= now and len(chunk.keys) < limit:
             if heap[0][2].most and chunk.keys:
                 break
             _, order, held = heapq.heappop(heap)
+            chunk.most, chunk.is_careful = held.most, held.is_careful
             held.cut_into(chunk, now, min(limit - len(chunk.keys), held.most or limit))
             if (due := held.next_due) is not None:
                 heapq.heappush(heap, (due, order, held))
@@ -110,12 +114,22 @@ class DueQueue:
                 break
         return chunk
 
-    def put_back(self, chunk: Chunk, keys: list[Key], most: int | None = None) -> None:
-        """Hold some of a chunk's keys again. The batches they came from stay unfinished."""
+    def put_back(
+        self, chunk: Chunk, keys: list[Key], most: int | None = None, *, carefully: bool = False
+    ) -> None:
+        """Queue some of a chunk's keys again. The batches they came from stay unfinished."""
         if keys:
             rest = Chunk(chunk.lane)
             for held in chunk.batches:
                 held.retain(rest)
             due_at = dict(zip(chunk.keys, chunk.dues, strict=True))
             dues = sorted(due_at.get(key, chunk.dues[0]) for key in keys)
-            self.add(QueuedBatch(chunk.lane, keys.copy, dues, rest.release, most))
+            self.add(QueuedBatch(chunk.lane, keys.copy, dues, rest.release, most, carefully))
+
+    def _next_lane(self, now: int) -> Lane:
+        for _ in range(len(self._turns)):
+            self._turns.rotate(-1)
+            heap = self._heaps[self._turns[-1]]
+            if heap and heap[0][0] <= now:
+                break
+        return self._turns[-1]

@@ -1,20 +1,23 @@
-"""What the two ways of running a chunk, transactional and leased, have in common."""
+"""What the ways of running a chunk have in common: transactional, leased and remote."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from lapse_runtime import metrics
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
-from lapse_runtime.loops import Signal
 from lapse_runtime.postgres.pool import GOOD_GUEST, INDEXED_PLANS, local_settings
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas.hints import Key
-from lapse_worker.dispatch.binding import Job
+from lapse_worker.dispatch.binding import Binding
+from lapse_worker.dispatch.capacity import Share
 from lapse_worker.dispatch.due_queue import DueQueue, QueuedBatch
+from lapse_worker.dispatch.starts import Starts
 from lapse_worker.sources.timers import TimerSource
+from lapse_worker.transactional.session_changes import FunctionCache
 
 CLAIM_SETTINGS = GOOD_GUEST + local_settings(
     **INDEXED_PLANS,
@@ -26,26 +29,46 @@ class Busy(Exception):
     """The fleet is already running as many as the action's `concurrency` allows."""
 
 
+class Broken(Exception):
+    """The definition is at fault, and no row."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one source's loop gives its executors."""
+
+    node: Node
+    starts: Starts
+    functions: FunctionCache
+    queue: DueQueue
+    share: Share
+    wake: Callable[[], None]  # says that there may be room, or something new in the queue
+    pause: Callable[[float], None]  # starts nothing of this source for some seconds
+    isolate: Callable[[Key, float | None], None]  # runs a suspect, with its probation
+
+
 class Executor:
-    def __init__(self, node: Node, hold: DueQueue, room_freed: Signal) -> None:
-        self._node = node
-        self._hold = hold
-        self._room_freed = room_freed
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._node = resources.node
+        self._queue = resources.queue
+        self._share = resources.share
         self._throttle = Throttle(5)
 
-    async def _conclude(self, job: Job[Any, Any], attempts: Sequence[Attempt]) -> None:
+    async def conclude(self, binding: Binding[Any, Any], attempts: Sequence[Attempt]) -> None:
         """What follows once outcomes have committed."""
         if not attempts:
             return
-        self._measure(str(job.id), attempts)
-        if isinstance(job.source, TimerSource):
+        self._node.broken.clear(binding.id, "claim")
+        self._measure(str(binding.id), attempts)
+        if isinstance(binding.source, TimerSource):
             with suppress(Exception):  # only a short cut: the scan finds them too
-                for timer, due in await job.source.next_in_line(attempts):
-                    self._hold.add(
+                for timer, due in await binding.source.next_in_line(attempts):
+                    self._queue.add(
                         QueuedBatch("fresh", list[Key]([timer]).copy, [due], lambda: None)
                     )
-                    self._room_freed.wake()
-        await job.hooks.after(attempts)
+                    self._resources.wake()
+        await binding.hooks.after(attempts)
 
     def _measure(self, source: str, attempts: Sequence[Attempt]) -> None:
         outcomes = Counter([attempt.outcome for attempt in attempts])

@@ -5,9 +5,11 @@ Each source has its own, so that a slow or broken one holds up no other.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
 
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
@@ -15,128 +17,171 @@ from lapse_runtime.loops import Signal
 from lapse_runtime.postgres import errors
 from lapse_runtime.store.catalog_lock import StaleCatalog
 from lapse_runtime.store.claims import Attempt
-from lapse_schemas.hints import SourceId
-from lapse_worker.dispatch.binding import AnyJob, Jobs
+from lapse_schemas.hints import Key, SourceId
+from lapse_worker.dispatch.binding import AnyBinding, Bindings
+from lapse_worker.dispatch.capacity import LARGE, Capacity, Share
 from lapse_worker.dispatch.due_queue import Chunk, DueQueue, QueuedBatch
-from lapse_worker.dispatch.executor import Busy
-from lapse_worker.effects import Outside, Remote
+from lapse_worker.dispatch.executor import Broken, Busy, Resources
+from lapse_worker.dispatch.starts import Starts
+from lapse_worker.dispatch.suspects import Suspects
+from lapse_worker.effects import Inside, Outside, Remote
 from lapse_worker.leased.executor import Leased
 from lapse_worker.leased.keeper import LeaseKeeper
 from lapse_worker.remote.offering import Offering
-from lapse_worker.transactional.attempts import Broken
 from lapse_worker.transactional.executor import Transactional
+from lapse_worker.transactional.session_changes import FunctionCache
 
+# Seconds for which a trickle of deadlines waits to share a transaction. Without that, a busy server
+# would get ever more tiny transactions, and fall behind.
 LEAST_GATHER = 0.003
 LONGEST_GATHER = 0.15
 GATHER_ROUND_TRIPS = 25  # about two transactions' worth
-BROKEN_PAUSE = 1.0
+# After a claim that failed, the pause grows by this step each time, up to a limit for each cause.
+PAUSE_STEP = 0.02
 LONGEST_BUSY_PAUSE = 0.2
+LONGEST_PAUSE = 0.5
+BROKEN_PAUSE = 1.0
+LOCKED_OUT_AFTER = 15  # claims in a row that met a lock, which is about four seconds
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all of a worker's source loops have in common."""
+
+    node: Node
+    bindings: Bindings
+    keeper: LeaseKeeper
+    capacity: Capacity
+    starts: Starts
+    suspects: Suspects
+    functions: FunctionCache
 
 
 class SourceLoop:
-    def __init__(self, node: Node, source: SourceId, jobs: Jobs, keeper: LeaseKeeper) -> None:
+    def __init__(self, shared: Shared, source: SourceId) -> None:
         self.chunks: set[asyncio.Task[None]] = set()
-        self._node = node
+        self._shared = shared
+        self._node = shared.node
         self._source = source
-        self._jobs = jobs
-        self._job: AnyJob | None = None
+        self._binding: AnyBinding | None = None
         self._revision = 0
-        self._hold = DueQueue()
+        self._queue = DueQueue()
         self._changed = Signal()
-        self._transactional = Transactional(node, self._hold, self._changed)
-        self._leased = Leased(node, self._hold, self._changed, keeper)
-        self._offering = Offering(node, self._hold, self._changed)
+        self._share = Share(shared.capacity)
         self._paused_until = 0.0
-        self._times_busy = 0
+        self._failed_claims = 0
+        resources = Resources(
+            *(shared.node, shared.starts, shared.functions, self._queue, self._share),
+            *(self._changed.wake, self._pause, self._isolate),
+        )
+        self._transactional = Transactional(resources)
+        self._leased = Leased(resources, shared.keeper)
+        self._offering = Offering(resources)
 
-    def hold(self, held: QueuedBatch) -> None:
-        self._hold.add(held)
+    def add(self, batch: QueuedBatch) -> None:
+        self._queue.add(batch)
         self._changed.wake()
 
     async def run(self) -> NoReturn:
         while True:
-            now, due = self._node.clock.micros(), self._hold.next_due
+            now, due = self._node.clock.micros(), self._queue.next_due
             if due is None:
                 await self._changed.wait()
             elif (wait := max((due - now) / SECOND, self._paused_until - time.monotonic())) > 0:
                 await self._changed.wait(max(wait, 0.001))
-            elif not (job := self._current_job()):
+            elif not (binding := self._current_binding()):
                 await self._catch_up()  # the producer may know of a definition before we do
-                if not self._current_job():
-                    self._hold.take(now, 1_000_000).release()
-            elif not (room := self._room(job)):
-                await self._changed.wait(0.1)  # another source may free a connection
-            elif not (chunk := self._hold.take(now, room)).keys:
+                if not self._current_binding():
+                    self._queue.take(now, 1_000_000).release()
+            elif not (chunk := self._take(binding, now)).batches:
+                self._shared.capacity.call_when_freed(self._changed.wake)
+                await self._changed.wait(0.1)
+            elif not chunk.keys:
                 chunk.release()
             else:
-                task = asyncio.create_task(self._run_chunk(job, chunk))
-                self.chunks.add(task)
-                task.add_done_callback(self.chunks.discard)
-                following = self._hold.next_due
+                self._start(binding, chunk)
+                following = self._queue.next_due
                 await asyncio.sleep(0 if following and following <= now else self._gather())
 
     async def conclude(self, attempts: Sequence[Attempt]) -> None:
         """Follow up remote attempts whose outcomes have been collected."""
-        if job := self._current_job():
-            await self._offering._conclude(job, attempts)
+        if binding := self._current_binding():
+            await self._offering.conclude(binding, attempts)
+
+    def _take(self, binding: AnyBinding, now: int) -> Chunk:
+        """The keys that may start now. Fresh ones need not wait for a large batch's turn."""
+        room = self._executor(binding).room(binding)
+        is_rows = isinstance(binding.effect, Inside) and binding.effect.batching.is_rows
+        if room >= LARGE and is_rows and not self._share.may_start_large():
+            return self._queue.take(now, LARGE - 1, only="fresh")
+        return self._queue.take(now, room)
+
+    def _start(self, binding: AnyBinding, chunk: Chunk) -> "asyncio.Task[None]":
+        work = self._executor(binding).run(binding, chunk)
+        task = asyncio.create_task(self._see_through(chunk, work))
+        self.chunks.add(task)
+        task.add_done_callback(self.chunks.discard)
+        return task
+
+    def _executor(self, binding: AnyBinding) -> Any:
+        if isinstance(binding.effect, Outside):
+            return self._leased
+        return self._offering if isinstance(binding.effect, Remote) else self._transactional
+
+    def _isolate(self, key: Key, probation: float | None) -> None:
+        self._shared.suspects.add(
+            (self._source, key), partial(self._start_isolated, key), probation
+        )
+
+    def _start_isolated(self, key: Key) -> "asyncio.Task[None] | None":
+        chunk = Chunk("fresh", [key], [self._node.clock.micros()], most=1, is_isolated=True)
+        binding = self._current_binding()
+        return self._start(binding, chunk) if binding else None
+
+    def _pause(self, seconds: float) -> None:
+        self._paused_until = time.monotonic() + seconds
 
     def _gather(self) -> float:
-        """How long a trickle of deadlines waits to share a transaction.
-
-        Without it a busy server would get ever more tiny transactions, and fall behind.
-        """
         return min(max(LEAST_GATHER, GATHER_ROUND_TRIPS * self._node.db.round_trip), LONGEST_GATHER)
 
-    def _current_job(self) -> AnyJob | None:
+    def _current_binding(self) -> AnyBinding | None:
         if self._revision != self._node.catalog.revision:
             self._revision = self._node.catalog.revision
-            self._job = self._jobs.build(self._source)
-        return self._job
+            self._binding = self._shared.bindings.build(self._source)
+        return self._binding
 
     async def _catch_up(self) -> None:
         with suppress(Exception):  # the node's own loop reports it, and keeps trying
             await self._node.reload_catalog()
 
-    def _room(self, job: AnyJob) -> int:
-        if isinstance(job.effect, Outside):
-            return self._leased.room(job)
-        if isinstance(job.effect, Remote):
-            return self._offering.room(job)
-        return self._transactional.room(job)
-
-    async def _run_chunk(self, job: AnyJob, chunk: Chunk) -> None:
+    async def _see_through(self, chunk: Chunk, work: Awaitable[None]) -> None:
         try:
-            if isinstance(job.effect, Outside):
-                await self._leased.run(job, chunk)
-            elif isinstance(job.effect, Remote):
-                await self._offering.run(job, chunk)
-            else:
-                await self._transactional.run(job, chunk)
+            await work
         except Exception as error:
             self._recover(chunk, error)
             if isinstance(error, StaleCatalog):
                 await self._catch_up()
         else:
-            self._times_busy = 0
-            self._node.broken.clear(self._source, "claim")
+            self._failed_claims = 0
+            self._node.slow.clear(self._source, "claim")
         finally:
             chunk.release()
             self._changed.wake()
 
     def _recover(self, chunk: Chunk, error: Exception) -> None:
         """The chunk has not committed, or we cannot know. Either way it is safe to repeat."""
-        if isinstance(error, Busy):  # perhaps for hours
-            self._times_busy += 1
-            pause = min(0.02 * self._times_busy, LONGEST_BUSY_PAUSE)
-        elif isinstance(error, StaleCatalog) or errors.is_contention(error):
-            pause = 0.02
-        elif errors.is_outage(error):
-            pause = 0.25
+        self._failed_claims += 1
+        pause = PAUSE_STEP * self._failed_claims
+        if isinstance(error, Busy | StaleCatalog):  # it may be busy for hours
+            self._pause(min(pause, LONGEST_BUSY_PAUSE))
+        elif errors.is_contention(error) or errors.is_outage(error):
+            self._pause(min(pause, LONGEST_PAUSE))
+            if self._failed_claims >= LOCKED_OUT_AFTER and not self._node.heartbeat.problem():
+                problem = f"Its claims keep having to wait: {errors.error_text(error)}"
+                self._node.slow.report(self._source, "claim", problem)
         else:
             problem = str(error) if isinstance(error, Broken) else errors.error_text(error)
             self._node.broken.report(self._source, "claim", problem)
             # Its keys are given up, in case one of them is the cause. A scan brings them back.
-            self._paused_until = time.monotonic() + BROKEN_PAUSE
-            return
-        self._paused_until = time.monotonic() + pause
-        self._hold.put_back(chunk, chunk.keys)
+            return self._pause(BROKEN_PAUSE)
+        return self._queue.put_back(chunk, chunk.keys, chunk.most)

@@ -1,22 +1,42 @@
 """What actions do: inside the claim's transaction, or outside it under a lease."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
 
-from lapse_runtime.postgres.pool import Session
+from lapse_runtime.postgres.pool import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Claim
+from lapse_worker.transactional.guest import Guest
 
 
 @dataclass(frozen=True)
-class Inside:
+class Batching:
+    """The bounds within which a transaction's size follows how long its firings take."""
+
+    most: int
+    first: int = 1
+    least: int = 1
+    seconds: float = 0.05  # what a transaction should take
+    at_once: int = 2  # transactions that keep the server busy
+    is_rows: bool = False  # all of the work is the server's: changing rows
+
+
+class Inside(ABC):
     """An effect that commits with the claim."""
 
-    run: Callable[[Session, Sequence[Claim]], Awaitable[object]]
-    author: Literal["lapse", "sql", "python"]
-    most: int  # firings in one transaction
-    takes_many: bool = True
+    batching: Batching
+    takes_many = True  # whether `run` takes a whole batch, or one firing at a time
+    is_split_when_slow = True
+    runs_python = False  # which may block, wait on other things, or end the process
+    settings = local_settings(**dict.fromkeys(INDEXED_PLANS, "DEFAULT"))  # for its statements
+
+    @abstractmethod
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> object: ...
+
+    async def probe(self, session: Session) -> None:
+        """Raise what any firing would raise, if that can be known without one."""
+        return
 
 
 @dataclass(frozen=True)

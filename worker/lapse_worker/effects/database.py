@@ -3,45 +3,55 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import timers
+from lapse_runtime.postgres.pool import INDEXED_PLANS, Session, local_settings
+from lapse_runtime.store import action_sql, timers
 from lapse_runtime.store.claims import Claim
 from lapse_schemas import sql_text
-from lapse_worker.effects import Inside
-
-ROWS_AT_ONCE = 4_000
-SQL_AT_ONCE = 1_000
+from lapse_worker.effects import Batching, Inside
+from lapse_worker.transactional.guest import Guest
 
 
-def nothing_more() -> Inside:
-    async def run(session: Session, claims: Sequence[Claim]) -> None:
-        """An expiry without an action has done all when its rows are changed."""
+class ChangeOnly(Inside):
+    """An expiry without an action has done all when its rows are changed."""
 
-    return Inside(run, "lapse", ROWS_AT_ONCE)
+    batching = Batching(least=20, first=500, most=4_000, seconds=0.025, is_rows=True)
+    settings = local_settings(**INDEXED_PLANS)
 
-
-def outbox(action: str) -> Inside:
-    async def run(session: Session, claims: Sequence[Claim]) -> None:
-        await timers.add_for_rows(session, action, claims)
-
-    return Inside(run, "lapse", ROWS_AT_ONCE)
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> None:
+        pass
 
 
-def run_sql(sql: str) -> Inside:
+class Outbox(ChangeOnly):
+    """An expiry's outside effect is queued as a timer, in the transaction that changes the row."""
+
+    def __init__(self, action: str) -> None:
+        self._action = action
+
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> None:
+        if guest.is_changed:
+            await guest.restore()
+        await timers.add_for_rows(guest.session, self._action, claims)
+
+
+class Sql(Inside):
     """A batch is one pipeline, in which each firing's statements end before the next's begin."""
-    statements = sql_text.bind(sql)
 
-    async def run_one(session: Session, claims: Sequence[Claim]) -> None:
-        columns = [map(attrgetter(name), claims) for name in statements[0].parameters]
+    batching = Batching(most=1_000)
+
+    def __init__(self, sql: str) -> None:
+        self._sql = sql
+        self._statements = sql_text.bind(sql)
+
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> None:
+        guest.note(self._sql)
+        reset = guest.reset_in_pipeline() if len(claims) > 1 else ""
+        if reset or len(self._statements) > 1:
+            return await action_sql.run_in_function(guest.session, self._statements, claims, reset)
+        [statement] = self._statements
+        columns = [map(attrgetter(name), claims) for name in statement.parameters]
         rows = list(zip(*columns, strict=True)) or [()] * len(claims)
-        await session.connection.executemany(statements[0].text, rows)
+        return await guest.session.connection.executemany(statement.text, rows)
 
-    async def run_several(session: Session, claims: Sequence[Claim]) -> None:
-        calls = [
-            (statement.text, [str(getattr(claim, name)) for name in statement.parameters])
-            for claim in claims
-            for statement in statements
-        ]
-        await session.executemany("SELECT lapse.run_statement($1, $2)", calls)
-
-    return Inside(run_one if len(statements) == 1 else run_several, "sql", SQL_AT_ONCE)
+    async def probe(self, session: Session) -> None:
+        for statement in self._statements:
+            await action_sql.check(session, statement)

@@ -2,30 +2,35 @@
 
 from collections.abc import Sequence
 
-from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store.claims import Claim
-from lapse_worker.effects import Inside, Outside
+from lapse_worker.effects import Batching, Inside, Outside
 from lapse_worker.handlers.app import Handler, is_async
 from lapse_worker.handlers.calling import awaitable
+from lapse_worker.transactional.guest import Guest, LentConnection
 
-SAVEPOINTS = 60  # past 64 in one transaction, every other session's reads slow down
-JOURNALED = 150  # firings in a transaction that does without them
 ASYNC_CONCURRENCY = 1_000
 THREAD_CONCURRENCY = 32
 
 
-def transactional(action: str, handler: Handler) -> Inside:
-    function = handler.function
+class TransactionalHandler(Inside):
+    batching = Batching(most=1_000, at_once=3)
+    takes_many = False
+    runs_python = True
 
-    async def run_one(session: Session, claims: Sequence[Claim]) -> object:
-        return await function(claims[0].firing(action), session.connection)
+    def __init__(self, action: str, handler: Handler) -> None:
+        self._action = action
+        self._function = handler.function
+        if size := handler.batch:
+            # How long a list may take is for its handler to say, with `batch` and `timeout`.
+            self.batching = Batching(most=size, least=size)
+            self.takes_many, self.is_split_when_slow = True, False
 
-    async def run_list(session: Session, claims: Sequence[Claim]) -> object:
-        return await function([claim.firing(action) for claim in claims], session.connection)
-
-    if handler.batch:
-        return Inside(run_list, "python", handler.batch)
-    return Inside(run_one, "python", JOURNALED, takes_many=False)
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> object:
+        firings, db = [claim.firing(self._action) for claim in claims], LentConnection(guest)
+        try:
+            return await self._function(firings if self.takes_many else firings[0], db)
+        finally:
+            db.take_back()
 
 
 def leased(action: str, handler: Handler) -> Outside:

@@ -116,6 +116,15 @@ class App:
         """Each handler's name, and whether it is transactional."""
         return {name: handler.transactional for name, handler in self.handlers.items()}
 
+    def vetoes(self) -> list[tuple[str, str]]:
+        """Each `veto` hook's action and name. "" stands for all that are not Python handlers."""
+        return [
+            (action, getattr(hook.function, "__name__", type(hook.function).__name__))
+            for hook in self.hooks
+            if hook.event == "veto"
+            for action in ([hook.action] if hook.action else ["", *self.handlers])
+        ]
+
 
 def _check_parameters(function: Callable[..., Any], parameters: tuple[str, ...]) -> None:
     try:

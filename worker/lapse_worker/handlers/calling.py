@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -55,5 +56,8 @@ def judge(claim: Claim, error: BaseException, policy: Retried, started: int, end
     if pause is None:
         return Attempt(claim, "parked", started, ended, errors.error_text(error), result=error)
     if isinstance(error, RetryAfter):
-        pause = max(pause, timedelta(seconds=min(LONGEST_RETRY_AFTER, max(0, error.seconds))))
+        with suppress(TypeError, ValueError):  # its `seconds` is no number
+            pause = max(
+                pause, timedelta(seconds=min(LONGEST_RETRY_AFTER, max(0, float(error.seconds))))
+            )
     return Attempt(claim, "failed", started, ended, errors.error_text(error), pause, error)

@@ -7,11 +7,15 @@ from lapse_runtime.logs import Throttle, log
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.errors import LapseError
 from lapse_schemas.firing import Firing, Veto
+from lapse_worker.handlers import threads
 from lapse_worker.handlers.app import App, Event
 from lapse_worker.handlers.calling import awaitable, cancellations, is_our_cancellation
 
 TIMEOUT = 10
+MOST_HANGING = 32  # threads of hooks that have timed out; beyond this, hooks are not called
 _REMEMBERED = 20_000
+
+_hanging: set[asyncio.Future[object]] = set()
 
 
 class Hooks:
@@ -65,7 +69,7 @@ class Hooks:
 
     async def _notify(self, event: Event, *arguments: object) -> None:
         for hook in self._hooks:
-            if hook.event == event:
+            if hook.event == event and len(_hanging) < MOST_HANGING:
                 earlier = cancellations()
                 try:
                     async with asyncio.timeout(TIMEOUT):
@@ -73,5 +77,8 @@ class Hooks:
                 except BaseException as error:
                     if is_our_cancellation(error, earlier):
                         raise
+                    if thread := threads.left_running():
+                        _hanging.add(thread)
+                        thread.add_done_callback(_hanging.discard)
                     if self._throttle.allows(hook):
                         log.exception("a hook failed", hook=event, action=self._action)

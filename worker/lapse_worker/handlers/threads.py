@@ -15,6 +15,7 @@ from typing import Any
 _Task = Callable[[], Callable[[], object]]  # does its work, and returns what reports it
 
 _idle: list[SimpleQueue[_Task]] = []
+_left_running = contextvars.ContextVar["asyncio.Future[Any] | None"]("left_running")
 
 
 async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
@@ -23,8 +24,7 @@ async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
     ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
     def report(result: Any, error: BaseException | None) -> None:
-        if not ended.cancelled():
-            ended.set_result((result, error))
+        ended.set_result((result, error))
 
     def task() -> Callable[[], object]:
         outcome: tuple[Any, BaseException | None]
@@ -35,10 +35,21 @@ async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
         return lambda: loop.call_soon_threadsafe(report, *outcome)
 
     _free_thread().put(task)
-    result, error = await ended
+    try:
+        result, error = await asyncio.shield(ended)
+    except asyncio.CancelledError:
+        _left_running.set(ended)
+        raise
     if error is not None:
         raise error
     return result
+
+
+def left_running() -> "asyncio.Future[Any] | None":
+    """If the current task was just cancelled in `in_thread`, the end of that thread's work."""
+    ended = _left_running.get(None)
+    _left_running.set(None)
+    return ended if ended and not ended.done() else None
 
 
 def _free_thread() -> SimpleQueue[_Task]:

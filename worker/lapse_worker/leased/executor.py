@@ -2,17 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from lapse_runtime import metrics
-from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
-from lapse_runtime.loops import Signal
 from lapse_runtime.postgres import errors
-from lapse_runtime.store import catalog_lock, leases
-from lapse_runtime.store.claims import Attempt
-from lapse_worker.dispatch.binding import LeasedJob
-from lapse_worker.dispatch.due_queue import Chunk, DueQueue
-from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Busy, Executor
+from lapse_runtime.store import catalog_lock, leases, setbacks
+from lapse_runtime.store.claims import Attempt, Claim
+from lapse_worker.dispatch import screening
+from lapse_worker.dispatch.binding import LeasedBinding
+from lapse_worker.dispatch.due_queue import Chunk
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Busy, Executor, Resources
 from lapse_worker.leased.keeper import LeaseKeeper
 from lapse_worker.leased.running_lease import Lease
 
@@ -21,89 +21,117 @@ CLAIMS_UNDER_WAY = 2
 
 
 class Leased(Executor):
-    def __init__(self, node: Node, hold: DueQueue, room_freed: Signal, keeper: LeaseKeeper) -> None:
-        super().__init__(node, hold, room_freed)
+    def __init__(self, resources: Resources, keeper: LeaseKeeper) -> None:
+        super().__init__(resources)
         self._keeper = keeper
         self._slots_taken = 0
         self._claiming = 0
         self._settling = asyncio.Semaphore(2)
 
-    def room(self, job: LeasedJob) -> int:
+    def room(self, binding: LeasedBinding) -> int:
         """Only what can start at once is claimed, so nothing waits under a lease."""
-        if self._claiming >= (1 if job.policy.concurrency else CLAIMS_UNDER_WAY):
+        claims_at_once = 1 if binding.policy.concurrency else CLAIMS_UNDER_WAY
+        if self._claiming >= claims_at_once or not self._share.has_memory():
             return 0
-        free = (job.policy.concurrency or job.effect.concurrency) - self._slots_taken
-        return max(0, min(free, max(CLAIM_AT_ONCE, job.effect.batch)))
+        free = (binding.policy.concurrency or binding.effect.concurrency) - self._slots_taken
+        return max(0, min(free, max(CLAIM_AT_ONCE, binding.effect.batch)))
 
-    async def run(self, job: LeasedJob, chunk: Chunk) -> None:
+    async def run(self, binding: LeasedBinding, chunk: Chunk) -> None:
         self._claiming += 1
         self._slots_taken += len(chunk.keys)
         try:
-            lease, passed_over = await self._claim(job, chunk)
+            lease, ended = await self._claim(binding, chunk)
         finally:
             self._claiming -= 1
-            self._slots_taken -= len(chunk.keys)
-            self._room_freed.wake()
+            self._free_slots(len(chunk.keys))
         chunk.release()
         if lease:
-            await self._see_through(job, lease, passed_over)
+            await self._see_through(binding, lease, ended)
         else:
-            await self._conclude(job, passed_over)
+            await self.conclude(binding, ended)
 
-    async def _claim(self, job: LeasedJob, chunk: Chunk) -> tuple[Lease | None, list[Attempt]]:
-        node, action, keys = self._node, job.id.name, chunk.keys
-        opened, until, lease_id = time.monotonic(), self._keeper.ours_until(), None
+    async def _claim(
+        self, binding: LeasedBinding, chunk: Chunk
+    ) -> tuple[Lease | None, list[Attempt]]:
+        """The lease, if there is anything to run, and the firings that ended without running."""
+        node, action, keys = self._node, binding.id.name, chunk.keys
+        opened, until, lease = time.monotonic(), self._keeper.ours_until(), None
         async with node.db.transaction() as session:
-            await catalog_lock.enter(session, CLAIM_SETTINGS, job.revision)
-            if job.policy.concurrency:
-                free = job.policy.concurrency - await leases.count_running(session, action)
+            await catalog_lock.enter(session, CLAIM_SETTINGS, binding.revision)
+            if binding.policy.concurrency:
+                free = binding.policy.concurrency - await leases.count_running(session, action)
                 if free <= 0:
                     raise Busy
                 keys = keys[:free]
-            claimed = await job.source.claim(session, keys)
-            await job.source.settle(session, claimed, [], [])
-            if claimed.claims:
-                await job.source.note_leased(session, claimed)
-                length = node.settings.lease
-                lease_id = await leases.grant(session, node.name, action, claimed.claims, length)
-        self._hold.put_back(chunk, chunk.keys[len(keys) :])
-        metrics.CLAIM_SECONDS.labels(job.id).observe(time.monotonic() - opened)
-        metrics.STALE_HINTS.labels(job.id).inc(max(0, len(keys) - len(claimed.claims)))
-        lease = Lease(lease_id, job, claimed.claims, node.clock, until) if lease_id else None
-        return lease, claimed.passed_over
+            claimed = await binding.source.claim(session, keys)
+            await screening.screen(session, node, binding, chunk, claimed)
+            ended = await screening.settle(session, binding, claimed, [])
+            if claims := claimed.claims:
+                await binding.source.lease(session, claimed)
+                id = await leases.grant(session, node.name, action, claims, node.settings.lease)
+                lease = Lease(id, binding, claims, node, until)
+                lease.has_setbacks = bool(claimed.setbacks)
+        self._queue.put_back(chunk, chunk.keys[len(keys) :])
+        screening.requeue(self._resources, chunk, claimed)
+        metrics.CLAIM_SECONDS.labels(binding.id).observe(time.monotonic() - opened)
+        metrics.STALE_HINTS.labels(binding.id).inc(max(0, len(keys) - claimed.locked))
+        return lease, ended
 
-    async def _see_through(self, job: LeasedJob, lease: Lease, passed_over: list[Attempt]) -> None:
+    async def _see_through(
+        self, binding: LeasedBinding, lease: Lease, ended: list[Attempt]
+    ) -> None:
         self._keeper.held[lease.id] = lease
-        self._slots_taken += lease.size
+        self._slots_taken += len(lease.claims)
+        self._share.add_leased_bytes(_bytes(lease.claims))
         lease.start()
         try:
             async with asyncio.TaskGroup() as aftermath:
-                if passed_over:
-                    aftermath.create_task(self._conclude(job, passed_over))
+                if ended:
+                    aftermath.create_task(self.conclude(binding, ended))
                 while attempts := await lease.outcomes():
-                    counted = await self._settle(job, lease, attempts)
-                    aftermath.create_task(self._free(job, counted, len(attempts)))
+                    counted = await self._settle(binding, lease, attempts)
+                    aftermath.create_task(self._free(binding, counted, attempts))
         finally:
             lease.cancel()
             del self._keeper.held[lease.id]
+            # A thread cannot be cancelled. One that outlives its lease keeps a slot until it ends.
+            for thread in lease.threads_left:
+                self._slots_taken += 1
+                thread.add_done_callback(lambda _: self._free_slots(1))
 
-    async def _free(self, job: LeasedJob, counted: list[Attempt], slots: int) -> None:
+    async def _free(
+        self, binding: LeasedBinding, counted: list[Attempt], attempts: list[Attempt]
+    ) -> None:
         try:
-            await self._conclude(job, counted)
+            await self.conclude(binding, counted)
         finally:
-            self._slots_taken -= slots
-            self._room_freed.wake()
+            self._share.add_leased_bytes(-_bytes([attempt.claim for attempt in attempts]))
+            self._free_slots(len(attempts))
 
-    async def _settle(self, job: LeasedJob, lease: Lease, attempts: list[Attempt]) -> list[Attempt]:
+    def _free_slots(self, count: int) -> None:
+        self._slots_taken -= count
+        self._resources.wake()
+
+    async def _settle(
+        self, binding: LeasedBinding, lease: Lease, attempts: list[Attempt]
+    ) -> list[Attempt]:
         """Keeps trying: an outcome that is dropped is an effect that is repeated."""
-        node = self._node
+        node, action = self._node, binding.id.name
         while True:
             try:
                 async with self._settling, node.db.transaction() as session:
                     await session.execute(CLAIM_SETTINGS)
-                    return await leases.settle(session, lease.id, node.name, job.id.name, attempts)
+                    counted = await leases.settle(session, lease.id, node.name, action, attempts)
+                    if lease.has_setbacks:
+                        rows = [each.claim.row for each in counted if each.outcome != "interrupted"]
+                        await setbacks.clear(session, binding.id, rows)
+                    return counted
             except Exception as error:
                 if not errors.is_contention(error) and self._throttle.allows("settling"):
                     problem = errors.error_text(error)
-                    log.warning("cannot record outcomes yet", action=job.action, error=problem)
+                    log.warning("cannot record outcomes yet", action=action, error=problem)
                 await asyncio.sleep(0.2)
+
+
+def _bytes(claims: Sequence[Claim]) -> int:
+    return sum([len(claim.payload) for claim in claims])

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from lapse_runtime.fleet.clock import Clock
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal
 from lapse_runtime.store import leases
 from lapse_runtime.store.claims import Attempt, Claim
-from lapse_worker.dispatch.binding import LeasedJob
+from lapse_worker.dispatch.binding import LeasedBinding
+from lapse_worker.handlers import threads, watchdog
 from lapse_worker.handlers.calling import judge, timed_out
 
 YIELD_EVERY = 5_000  # microseconds of handlers that never wait
@@ -16,17 +18,20 @@ GATHER_OUTCOMES = 0.02
 
 class Lease:
     def __init__(
-        self, id: int, job: LeasedJob, claims: list[Claim], clock: Clock, until: int
+        self, id: int, binding: LeasedBinding, claims: list[Claim], node: Node, until: int
     ) -> None:
+        clock = node.clock
         self.id = id
-        self.size = len(claims)
+        self.claims = claims
+        self.has_setbacks = False
+        self.threads_left: list[asyncio.Future[Any]] = []  # running on after it was cancelled
         self.ours_until = until  # the keeper moves this, from the heartbeat's thread
         self.granted = clock.micros()
-        self._job = job
-        self._claims = claims
+        self._binding = binding
+        self._node = node
         self._clock = clock
-        self._timeout = job.policy.timeout or job.effect.timeout
-        size = job.effect.batch
+        self._timeout = binding.policy.timeout or binding.effect.timeout
+        size = binding.effect.batch
         self._groups: Iterator[list[Claim]] = (
             claims[start : start + size] for start in range(0, len(claims), size)
         )
@@ -77,7 +82,7 @@ class Lease:
         now = self._clock.micros()
         self._finished += [
             leases.interrupted(claim, self.granted, now, self._stop_cause)
-            for claim in self._claims
+            for claim in self.claims
             if claim.row not in ended
         ]
         self._unfinished = 0
@@ -93,6 +98,7 @@ class Lease:
         So all run at once if they need to, and quick ones are spared the cost of a task each.
         """
         micros, has_successor = self._clock.micros, False
+        activity = watchdog.watch(watchdog.Activity(self._binding.id, self._timeout))
         started = micros()
         yield_at = started + YIELD_EVERY
         while group := next(self._groups, None):
@@ -102,6 +108,7 @@ class Lease:
             if not has_successor:
                 has_successor = True
                 self._add_lane()
+            activity.claims, activity.started = group, started
             results = await self._run(group)
             ended = micros()
             self._note(group, results, started, ended)
@@ -111,7 +118,7 @@ class Lease:
                 yield_at = started + YIELD_EVERY
 
     async def _run(self, group: list[Claim]) -> Sequence[object]:
-        run = self._run_with_hooks if self._job.hooks.any_before else self._job.effect.run
+        run = self._run_with_hooks if self._binding.hooks.any_before else self._binding.effect.run
         limit = None
         try:
             if not self._timeout:
@@ -119,21 +126,39 @@ class Lease:
             async with asyncio.timeout(self._timeout.total_seconds()) as limit:
                 return await run(group)
         except BaseException as error:
+            thread = threads.left_running()
             if self._is_cancelled:
+                self.threads_left += filter(None, [thread])
                 raise asyncio.CancelledError from None
-            if self._timeout and limit and limit.expired():
-                return [timed_out(self._timeout)] * len(group)
-            return [error] * len(group)
+            if not (self._timeout and limit and limit.expired()):
+                return [error] * len(group)
+        if thread:
+            await self._outlast(thread, group[0])
+        return [timed_out(self._timeout)] * len(group)
+
+    async def _outlast(self, thread: "asyncio.Future[Any]", claim: Claim) -> None:
+        """A thread cannot be cancelled. Until it ends it keeps its lease, so no retry can start."""
+        slow, part = self._node.slow, "timeout"
+        try:
+            while not thread.done():
+                error = f"{claim.key!r} is past its `timeout`, and its thread cannot be stopped."
+                slow.report(self._binding.id, part, error)
+                await asyncio.wait([thread], timeout=5)
+        except asyncio.CancelledError:
+            self.threads_left.append(thread)
+            raise
+        finally:
+            slow.clear(self._binding.id, part)
 
     async def _run_with_hooks(self, group: Sequence[Claim]) -> Sequence[object]:
         refused: dict[object, Exception] = {}
         for claim in group:
             try:
-                await self._job.hooks.before(claim)
+                await self._binding.hooks.before(claim)
             except Exception as error:
                 refused[claim.row] = error
         admitted = [claim for claim in group if claim.row not in refused]
-        results = iter(await self._job.effect.run(admitted) if admitted else ())
+        results = iter(await self._binding.effect.run(admitted) if admitted else ())
         return [refused[claim.row] if claim.row in refused else next(results) for claim in group]
 
     def _note(
@@ -144,7 +169,7 @@ class Lease:
         was_empty = not self._finished
         for claim, result in zip(group, results, strict=True):
             if isinstance(result, BaseException):
-                self._finished.append(judge(claim, result, self._job.policy, started, ended))
+                self._finished.append(judge(claim, result, self._binding.policy, started, ended))
             else:
                 self._finished.append(Attempt(claim, "done", started, ended, result=result))
         self._unfinished -= len(group)

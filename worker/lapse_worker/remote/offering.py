@@ -10,15 +10,13 @@ from collections.abc import Sequence
 
 from lapse_runtime import metrics
 from lapse_runtime.fleet.clock import SECOND
-from lapse_runtime.fleet.node import Node
-from lapse_runtime.loops import Signal
 from lapse_runtime.store import catalog_lock, remote
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.hints import Key
 from lapse_schemas.units import from_micros
-from lapse_worker.dispatch.binding import RemoteJob
-from lapse_worker.dispatch.due_queue import Chunk, DueQueue
-from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Executor
+from lapse_worker.dispatch.binding import RemoteBinding
+from lapse_worker.dispatch.due_queue import Chunk
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Executor, Resources
 from lapse_worker.handlers.calling import judge
 from lapse_worker.remote.collecting import collect
 
@@ -36,92 +34,92 @@ Question = tuple[object, ...]
 
 
 class Offering(Executor):
-    def __init__(self, node: Node, hold: DueQueue, room_freed: Signal) -> None:
-        super().__init__(node, hold, room_freed)
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
         self._weighing = 0  # keys
         self._standing: set[Key] = set()
         self._look: asyncio.Task[None] | None = None
         self._rest = QUICKEST_LOOK
 
-    def room(self, job: RemoteJob) -> int:
+    def room(self, binding: RemoteBinding) -> int:
         free = MOST_OFFERED - len(self._standing)
         return 0 if self._weighing else max(0, min(free, OFFER_AT_ONCE))
 
-    async def run(self, job: RemoteJob, chunk: Chunk) -> None:
+    async def run(self, binding: RemoteBinding, chunk: Chunk) -> None:
         node = self._node
         round_ends = (node.clock.micros() // ROUND + 1) * ROUND
         self._weighing += len(chunk.keys)
         try:
-            offered, ended = await self._offer(job, chunk.keys, round_ends + RENEWAL_MARGIN)
+            offered, ended = await self._offer(binding, chunk.keys, round_ends + RENEWAL_MARGIN)
         finally:
             self._weighing -= len(chunk.keys)
-            self._room_freed.wake()
+            self._resources.wake()
         # A batch that was sent again, or a later slot's hint, brings timers that we hold already.
         ours = offered - self._standing
         self._standing |= ours
         try:
-            await self._conclude(job, ended)
+            await self.conclude(binding, ended)
             while not ours.isdisjoint(self._standing) and not node.stopping.is_set():
-                if node.clock.micros() >= round_ends or node.catalog.revision != job.revision:
-                    self._hold.put_back(chunk, list(ours & self._standing))
+                if node.clock.micros() >= round_ends or node.catalog.revision != binding.revision:
+                    self._queue.put_back(chunk, list(ours & self._standing))
                     break
                 await self._next_look()
         finally:
             self._standing -= ours
 
     async def _offer(
-        self, job: RemoteJob, keys: list[Key], expires: int
+        self, binding: RemoteBinding, keys: list[Key], expires: int
     ) -> tuple[set[Key], list[Attempt]]:
         """Return the timers that are on offer, and the attempts that ended before they began."""
         answers: dict[Question, Exception | None] = {}
-        offered, ended, unasked = await self._weigh(job, keys, expires, answers)
+        offered, ended, unasked = await self._weigh(binding, keys, expires, answers)
         if unasked:  # Hooks run between two transactions, so that a slow one holds no lock.
             for claim in unasked:
-                answers[_question(claim)] = await self._objection(job, claim)
-            offered, also_ended, _ = await self._weigh(job, keys, expires, answers)
+                answers[_question(claim)] = await self._objection(binding, claim)
+            offered, also_ended, _ = await self._weigh(binding, keys, expires, answers)
             ended += also_ended
         return offered, ended
 
     async def _weigh(
         self,
-        job: RemoteJob,
+        binding: RemoteBinding,
         keys: list[Key],
         expires: int,
         answers: dict[Question, Exception | None],
     ) -> tuple[set[Key], list[Attempt], Sequence[Claim]]:
-        node, action, opened = self._node, job.id.name, time.monotonic()
+        node, action, opened = self._node, binding.id.name, time.monotonic()
         cleared, refused, unasked = [], [], []
         async with node.db.transaction() as session:
-            await catalog_lock.enter(session, CLAIM_SETTINGS, job.revision)
+            await catalog_lock.enter(session, CLAIM_SETTINGS, binding.revision)
             collected = []
             if await remote.has_uncollected_run(session, action, keys):
-                collected = await collect(session, action, job.policy)
-            claimed = await job.source.claim(session, keys)
+                collected = await collect(session, action, binding.policy)
+            claimed = await binding.source.claim(session, keys)
             now = node.clock.micros()
             for claim in claimed.claims:
-                if not job.hooks.any_before:
+                if not binding.hooks.any_before:
                     cleared.append(claim)
                 elif _question(claim) not in answers:
                     unasked.append(claim)
                 elif objection := answers[_question(claim)]:
-                    refused.append(judge(claim, objection, job.policy, now, now))
+                    refused.append(judge(claim, objection, binding.policy, now, now))
                 else:
                     cleared.append(claim)
-            await job.source.settle(session, claimed, refused, [*cleared, *unasked])
+            recorded = await binding.source.settle(session, claimed, refused)
             timers = [claim.row for claim in cleared]
             if timers:
                 exclusive = [claim.row for claim in cleared if claimed.is_exclusive(claim)]
                 until = from_micros(expires)
-                await remote.offer(session, action, timers, exclusive, job.revision, until)
-            ended = [*collected, *claimed.passed_over, *refused]
+                await remote.offer(session, action, timers, exclusive, binding.revision, until)
+            ended = [*collected, *recorded]
             if not ended:  # An offer is not truth, so nothing need wait for the disk.
                 await session.execute("SET LOCAL synchronous_commit = off")
-        metrics.CLAIM_SECONDS.labels(job.id).observe(time.monotonic() - opened)
+        metrics.CLAIM_SECONDS.labels(binding.id).observe(time.monotonic() - opened)
         return set(timers), ended, unasked
 
-    async def _objection(self, job: RemoteJob, claim: Claim) -> Exception | None:
+    async def _objection(self, binding: RemoteBinding, claim: Claim) -> Exception | None:
         try:
-            await job.hooks.before(claim)
+            await binding.hooks.before(claim)
         except Exception as error:
             return error
         return None
@@ -141,7 +139,7 @@ class Offering(Executor):
         self._standing -= gone
         self._rest = QUICKEST_LOOK if gone else min(2 * self._rest, SLOWEST_LOOK)
         if gone:
-            self._room_freed.wake()
+            self._resources.wake()
 
 
 def _question(claim: Claim) -> Question:

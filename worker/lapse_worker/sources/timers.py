@@ -12,7 +12,7 @@ from lapse_schemas import payloads
 from lapse_schemas.definitions import Action
 from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
-from lapse_worker.sources import Claimed
+from lapse_worker.sources import Claimed, Moved, Source
 from lapse_worker.sources.overlap import LastRun, Turn, Waiting, take_turn
 
 _HINTED_SCHEDULES = """
@@ -34,7 +34,6 @@ WHERE origin = 'schedule' AND source = ANY ($1) AND run_at <= $3 AND (action = $
 ORDER BY source, run_at, id
 """
 _NOTE_QUEUED = "UPDATE lapse.schedule_run SET queued_timer = $2 WHERE name = $1"
-_KEEP_PLACE = "UPDATE lapse.timer SET run_at = $2 WHERE id = $1"
 _NOTE_RUNS = """
 UPDATE lapse.schedule_run SET started_at = run.started_at, ended_at = run.ended_at,
                               leased_timer = run.leased_timer
@@ -52,16 +51,25 @@ SELECT id, run_at FROM unnest($1::text[]) AS ended (name), LATERAL (
 """
 
 
-class TimerSource:
+class TimerSource(Source):
+    applies_ahead = True
+
     def __init__(self, node: Node, action: str, policy: Action) -> None:
         self._node = node
         self._action = action
         self._too_late = policy.too_late
 
     async def claim(self, session: Session, keys: list[Key]) -> Claimed:
-        claimed = Claimed(await timers.take(session, self._action, keys, of_schedules=False))
+        claimed = Claimed(await timers.lock(session, self._action, keys, of_schedules=False))
         if len(claimed.claims) < len(keys):
             await self._claim_slots(session, keys, claimed)
+        claimed.locked = len(claimed.claims) + len(claimed.passed_over)
+        if large := [claim for claim in claimed.claims if not claim.payload]:
+            claimed.add_large_payloads(large, await timers.read_large_payloads(session, large))
+        if decimals := self._node.catalog.decimals:
+            for claim in claimed.claims:
+                if claim.origin == "expiry":
+                    claim.decimals = decimals.get(claim.source, ())
         if self._too_late:
             now = self._node.clock.micros()
             limit = from_micros(now) - self._too_late
@@ -72,6 +80,8 @@ class TimerSource:
                 if claim.due_at < limit
             ]
             claimed.claims = [claim for claim in claimed.claims if claim.due_at >= limit]
+        if claimed.passed_over:
+            await timers.delete(session, [each.claim for each in claimed.passed_over])
         return claimed
 
     async def _claim_slots(self, session: Session, keys: list[Key], claimed: Claimed) -> None:
@@ -100,7 +110,6 @@ class TimerSource:
             turn = take_turn(*hinted[name], waiting, last, now)
             whole.run += [each for each in turn.run if name in last_runs or each in wanted]
             whole.passed_over |= turn.passed_over
-            claimed.slot_times.update((each.id, each.run_at) for each in waiting)
             if last.was_slow:
                 claimed.known_slow.update(turn.run)
             if turn.queued != last.queued:
@@ -109,7 +118,7 @@ class TimerSource:
             await session.executemany(_NOTE_QUEUED, queued)
 
         ids = [*whole.run, *whole.passed_over]
-        taken = await timers.take(session, self._action, ids, of_schedules=True)
+        taken = await timers.lock(session, self._action, ids, of_schedules=True)
         for claim in sorted(taken, key=lambda claim: claim.due_at):
             if schedule := hinted[claim.source][0]:
                 claim.payload = payloads.encode(schedule.payload).decode()
@@ -120,29 +129,34 @@ class TimerSource:
                 claimed.claims.append(claim)
 
     async def apply(self, session: Session, claims: Sequence[Claim]) -> None:
-        """Claiming has already deleted them."""
+        if await timers.delete(session, claims) < len(claims):
+            raise Moved
 
     async def settle(
-        self,
-        session: Session,
-        claimed: Claimed,
-        attempts: Sequence[Attempt],
-        unstarted: Sequence[Claim],
-    ) -> None:
+        self, session: Session, claimed: Claimed, attempts: Sequence[Attempt]
+    ) -> list[Attempt]:
+        """A timer that was not done is still there, unless a neighbour has cancelled it."""
+        attempts = [
+            each
+            for each in attempts
+            if each.outcome == "done" or await timers.delete(session, [each.claim])
+        ]
         runs = [
             (each.claim.source, from_micros(each.started), from_micros(each.ended), None)
             for each in (attempts if claimed.exclusive else ())
             if claimed.is_exclusive(each.claim)
         ]
         await self._note_runs(session, runs)
-        outcomes = [*claimed.passed_over, *attempts]
-        await timers.settle(session, self._node.name, self._action, outcomes, unstarted)
-        # A slot's time is its place in line, and what `overlap` and `grace` are judged by.
-        if slots := [claim.row for claim in unstarted if claim.row in claimed.slot_times]:
-            await session.executemany(_KEEP_PLACE, [(id, claimed.slot_times[id]) for id in slots])
+        ended = [*claimed.passed_over, *attempts]
+        await timers.settle(session, self._node.name, self._action, ended)
+        return ended
 
-    async def note_leased(self, session: Session, claimed: Claimed) -> None:
-        """Without the lock that a transactional run keeps, this is what says "running"."""
+    async def probe(self, session: Session) -> None:
+        await timers.lock(session, self._action, [], of_schedules=False)
+
+    async def lease(self, session: Session, claimed: Claimed) -> None:
+        """Take timers to run outside this transaction, and note their schedules as running."""
+        await self.apply(session, claimed.claims)
         now = self._node.clock.now()
         runs = [
             (claim.source, now, None, claim.row)

@@ -1,225 +1,258 @@
-"""Running claimed firings inside their transaction, so that each one's fate is its own."""
+"""Running claimed firings inside their transaction, in one of two ways.
+
+The *quick* way runs them all with no savepoint, and checks deferred constraints once at the end. If
+anything goes wrong, the whole transaction is undone and its firings run again the *careful* way:
+each under a savepoint, so that its fate is its own.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import asyncpg
 
 from lapse_runtime.fleet.clock import SECOND, Clock
 from lapse_runtime.postgres import errors
-from lapse_runtime.postgres.pool import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store.claims import Attempt, Claim
-from lapse_schemas.firing import GiveUp
-from lapse_worker.alarm import Alarm
-from lapse_worker.dispatch.binding import TransactionalJob
-from lapse_worker.effects.python import SAVEPOINTS
+from lapse_schemas.hints import Key
+from lapse_schemas.units import MICROSECOND
+from lapse_worker.dispatch.binding import TransactionalBinding
+from lapse_worker.dispatch.executor import CLAIM_SETTINGS
 from lapse_worker.handlers.calling import cancellations, is_our_cancellation, judge, timed_out
-from lapse_worker.journal import Diverged, Journal
+from lapse_worker.handlers.watchdog import Activity
 from lapse_worker.sources import Claimed, Moved
+from lapse_worker.transactional.guest import CHECK_DEFERRED, CannotShare, Guest
 
 DEFAULT_TIMEOUT = timedelta(minutes=5)
-# Work that takes longer while it shares a transaction is undone, and runs again on its own.
-PATIENCE_WITH_ONE = 0.25
-PATIENCE_WITH_MANY = 0.6
-BUDGET = SECOND // 10  # after this, firings that have not started wait for the next transaction
+SAVEPOINTS = 60  # past 64 in one transaction, every other session's reads slow down
+# Seconds. A firing that takes longer must have a transaction of its own, and a long one's place.
+LONG_FIRING = 0.25
+LONG_BATCH = 0.6  # a quick batch that takes longer is undone and split
+CAREFUL_BUDGET = SECOND // 10  # after this, firings that have not started wait for the next batch
 
-_USERS_PLANS = local_settings(**dict.fromkeys(INDEXED_PLANS, "DEFAULT"))
-_FORBID_COMMIT = "DECLARE lapse_guard CURSOR WITH HOLD FOR SELECT lapse.refuse_commit();"
-_BEGIN = "SAVEPOINT firing"
-_KEEP = "RELEASE firing; SAVEPOINT firing"
-# A deferred constraint would otherwise fail at COMMIT, and take the neighbours with it. Rolling
-# back leaves the constraints deferred for the next firing.
-_CHECK = "SAVEPOINT checking; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO checking;"
-_UNDO = "ROLLBACK TO firing"
-_NO_SAVEPOINT = asyncpg.NoActiveSQLTransactionError, asyncpg.InvalidSavepointSpecificationError
+_SAVE = "SAVEPOINT lapse_firing;"
+_RELEASE = "RELEASE lapse_firing;"
+_UNDO = "ROLLBACK TO lapse_firing"
+# Rolling the check back leaves the constraints deferred for the next firing.
+_TRY_CHECK = f"SAVEPOINT lapse_check; {CHECK_DEFERRED} ROLLBACK TO lapse_check;"
+_SWALLOWED = (
+    "The handler caught an SQL error and went on, but the error had undone its work. "
+    "Let it raise, or wrap the statement in `async with db.transaction()`."
+)
 
 
-class Split(Exception):
-    """Undo the whole transaction, and try its keys again this many at a time."""
+class Redo(Exception):
+    """Undo the transaction, and run its keys again, `most` at a time."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, *, carefully: bool, alone: Sequence[Key] = ()) -> None:
         self.most = max(1, most)
+        self.carefully = carefully
+        self.alone = alone  # keys that are known to need a transaction each
 
 
-class Broken(Exception):
-    """The definition is at fault, and no row."""
+class _Slow(Exception):
+    """It has run for too long to share a transaction, or found no place among the long ones."""
 
 
-class TransactionEnded(Exception):
-    """A handler ran COMMIT or ROLLBACK."""
+@dataclass
+class Outcomes:
+    attempts: list[Attempt] = field(default_factory=list)
+    locked_out: list[Attempt] = field(default_factory=list)  # met a lock; these do not count
+    slow: list[Key] = field(default_factory=list)
+    unreached: list[Key] = field(default_factory=list)
+    tried: int = 0
+    has_failures: bool = False
 
-    def __init__(self, claims: Sequence[Claim]) -> None:
-        self.keys = [claim.row for claim in claims]
 
-
-class Batch:
+class Attempts:
     def __init__(
-        self, job: TransactionalJob, session: Session, clock: Clock, may_defer: bool
+        self,
+        binding: TransactionalBinding,
+        guest: Guest,
+        clock: Clock,
+        activity: Activity,
+        lengthen: Callable[[], bool],
     ) -> None:
-        self.attempts: list[Attempt] = []
-        self.contended: list[Claim] = []  # met a lock; a later scan brings them back
-        self.slow: list[Claim] = []
-        self.unreached: list[Claim] = []
-        self.tried = 0
-        self.savepoints = 0
-        self._job = job
-        self._session = session
-        self._clock = clock
-        self._alarm = Alarm()
-        self._timeout = job.policy.timeout or DEFAULT_TIMEOUT
-        self._may_defer = may_defer
-        self._journal: Journal | None = None
+        """`lengthen` asks for the transaction to go on for long."""
+        self.outcomes = Outcomes()
+        self._binding = binding
+        self._guest = guest
+        self._micros = clock.micros
+        self._activity = activity
+        self._lengthen = lengthen
+        self._timeout = binding.policy.timeout or DEFAULT_TIMEOUT
+        self._limit: asyncio.Timeout | None = None
+        self._interruption: Exception | None = None
+        self._earlier_cancellations = 0
 
-    async def run(self, claimed: Claimed) -> None:
-        claims, effect = claimed.claims, self._job.effect
-        if claimed.known_slow and not claimed.is_alone:
-            self.slow = [claim for claim in claims if claim.row in claimed.known_slow]
-            if not (claims := [claim for claim in claims if claim.row not in claimed.known_slow]):
-                return
-        await self._session.execute(self._opening())
-        if len(claims) > SAVEPOINTS and not effect.takes_many and not self._may_defer:
-            self._journal = Journal(self._session)
-        with closing(self._alarm):
-            if len(claims) == 1 or not effect.takes_many or not await self._run_together(claims):
-                await self._run_singly(claims, claimed.is_alone)
-        allow_commit = "CLOSE lapse_guard" if effect.author == "python" else ""
-        await self._session.connection.execute(f"RELEASE firing; {allow_commit}")
+    @property
+    def needs_care(self) -> bool:
+        """Whether firings like these are better off under savepoints, and so in small batches."""
+        guest = self._guest
+        return self.outcomes.has_failures or guest.is_spoilt or guest.savepoints > SAVEPOINTS
 
-    def _opening(self) -> str:
-        author, opening = self._job.effect.author, ""
-        if author != "lapse":
-            opening += _USERS_PLANS
-        if author == "python" or self._job.hooks.any_before:
-            # Users' code may wait on other things. If the worker freezes, a producer ends this.
-            # If this one connection goes silent, only the server can.
-            longest = min(1000 * (int(self._timeout.total_seconds()) + 30), 2**31 - 1)
-            opening += local_settings(idle_in_transaction_session_timeout=longest)
-        return opening + (_FORBID_COMMIT if author == "python" else "") + _BEGIN
-
-    async def _run_together(self, claims: list[Claim]) -> bool:
-        # How long a list may take is for its handler to say, with `batch` and `timeout`.
-        patience = PATIENCE_WITH_MANY if self._job.effect.author != "python" else None
-        self.tried = len(claims)
-        started = self._clock.micros()
+    async def run_quickly(self, claims: list[Claim]) -> None:
+        """Raises Redo unless all goes well."""
+        effect, size = self._binding.effect, len(claims)
+        patience = LONG_BATCH if effect.is_split_when_slow else None
+        await self._guest.enter()
         try:
-            result = await self._attempt(claims, patience)
+            if effect.takes_many:
+                await self._limited(self._run_together(claims), self._timeout, patience)
+            else:
+                await self._limited(self._run_in_turn(claims), None, patience)
+            await self._leave()
         except _Slow:
-            raise Split(len(claims) // 8) from None
-        except _Failed:
-            if len(claims) > SAVEPOINTS:
-                raise Split(max(SAVEPOINTS, len(claims) // 8)) from None
-            return False
-        ended = self._clock.micros()
-        self.attempts = [Attempt(claim, "done", started, ended, result=result) for claim in claims]
-        return True
-
-    async def _run_singly(self, claims: list[Claim], is_alone: bool) -> None:
-        micros, patience = self._clock.micros, None if is_alone else PATIENCE_WITH_ONE
-        started = micros()
-        stop_at = started + BUDGET
-        for place, claim in enumerate(claims, 1):
-            self.tried = place
-            try:
-                result = await self._attempt([claim], patience)
-                self.attempts.append(Attempt(claim, "done", started, micros(), result=result))
-            except _Slow:
-                self.slow.append(claim)
-            except _Failed as failed:
-                if isinstance(failed.error, Moved):
-                    self.unreached.append(claim)
-                elif errors.is_contention(failed.error):
-                    self.contended.append(claim)
-                else:
-                    policy = self._job.policy
-                    self.attempts.append(judge(claim, failed.error, policy, started, micros()))
-            if (started := micros()) > stop_at or self.savepoints >= SAVEPOINTS:
-                self.unreached += claims[place:]
-                break
-
-    async def _attempt(self, claims: Sequence[Claim], patience: float | None) -> object:
-        """Run the claims, and keep all of their effects or none."""
-        timeout = self._timeout.total_seconds()
-        is_hurried = patience is not None and patience < timeout
-        earlier = cancellations()
-        try:
-            with self._alarm.after(min(timeout, patience or timeout)):
-                result = await self._act(claims)
-            if not (self._journal and self._journal.keep(claims[0])):
-                await self._save()
+            if effect.takes_many:
+                raise Redo(size // 8 if patience else size, carefully=False) from None
+            stalled = self._micros() - self._activity.started > LONG_FIRING * SECOND
+            alone = [claim.row for claim in self._activity.claims if stalled]
+            raise Redo(size if alone else size // 4, carefully=False, alone=alone) from None
         except BaseException as error:
-            if is_our_cancellation(error, earlier) or isinstance(error, Broken):
+            if is_our_cancellation(error, self._earlier_cancellations):
                 raise
-            await self._undo(claims)
-            await self._restore_neighbours()
-            if self._alarm.rang:
-                raise _Slow if is_hurried else _Failed(timed_out(self._timeout)) from None
-            if isinstance(error, asyncpg.InFailedSQLTransactionError):
-                error = RuntimeError(
-                    "The handler caught an SQL error and went on, but the error had undone its "
-                    "work. Let it raise, or wrap the statement in `async with db.transaction()`."
-                )
-            raise _Failed(error) from None
+            # Smaller sets find the few firings at fault sooner than a savepoint for each would.
+            if effect.takes_many and size > SAVEPOINTS and not isinstance(error, CannotShare):
+                raise Redo(max(SAVEPOINTS, size // 8), carefully=False) from None
+            raise Redo(SAVEPOINTS, carefully=True) from None
+
+    async def run_carefully(self, claimed: Claimed) -> None:
+        await self._guest.enter(_SAVE)
+        claims, outcomes = claimed.claims, self.outcomes
+        stop_at = self._micros() + CAREFUL_BUDGET
+        for place, claim in enumerate(claims, 1):
+            outcomes.tried = place
+            await self._run_saved(claim, None if claimed.is_alone else LONG_FIRING)
+            if self._guest.is_spoilt or place >= SAVEPOINTS or self._micros() > stop_at:
+                outcomes.unreached += [each.row for each in claims[place:]]
+                break
+        await self._leave(_RELEASE)
+
+    def interrupt(self, error: Exception) -> None:
+        """Cancel what is running, and have it fail with `error`."""
+        if self._limit and not self._limit.expired():
+            self._interruption = error
+            self._limit.reschedule(0)
+
+    async def _run_together(self, claims: list[Claim]) -> None:
+        self.outcomes.tried, started = len(claims), self._micros()
+        result = await self._act(claims, started)
+        ended = self._micros()
+        self.outcomes.attempts = [
+            Attempt(claim, "done", started, ended, result=result) for claim in claims
+        ]
+
+    async def _run_in_turn(self, claims: list[Claim]) -> None:
+        guest, source, outcomes, micros = (
+            self._guest,
+            self._binding.source,
+            self.outcomes,
+            self._micros,
+        )
+        if source.applies_ahead:
+            await source.apply(guest.session, claims)
+        started = micros()
+        give_up_at, timeout = started + LONG_BATCH * SECOND, self._timeout // MICROSECOND
+        for claim in claims:
+            if guest.is_changed:
+                if guest.is_spoilt:
+                    raise CannotShare
+                await guest.restore()
+            outcomes.tried += 1
+            try:
+                result = await self._act([claim], started, is_applied=source.applies_ahead)
+            except Moved:
+                outcomes.unreached.append(claim.row)
+                continue
+            ended = micros()
+            # A handler that never waits gives no timer the chance to fire.
+            if ended - started > timeout:
+                raise TimeoutError
+            if ended > give_up_at:
+                raise _Slow
+            outcomes.attempts.append(Attempt(claim, "done", started, ended, result=result))
+            started = ended
+
+    async def _run_saved(self, claim: Claim, patience: float | None) -> None:
+        outcomes, started = self.outcomes, self._micros()
+        try:
+            result = await self._limited(self._act([claim], started), self._timeout, patience)
+            await self._guest.restore(_TRY_CHECK + _RELEASE, _SAVE)
+        except BaseException as error:
+            if is_our_cancellation(error, self._earlier_cancellations):
+                raise
+            ended = self._micros()
+            await self._undo()
+            if isinstance(error, _Slow):
+                outcomes.slow.append(claim.row)
+            elif isinstance(error, Moved):
+                outcomes.unreached.append(claim.row)
+            else:
+                is_swallowed = isinstance(error, asyncpg.InFailedSQLTransactionError)
+                cause = RuntimeError(_SWALLOWED) if is_swallowed else error
+                failed = judge(claim, cause, self._binding.policy, started, ended)
+                outcomes.has_failures = True
+                is_locked_out = errors.is_contention(error)
+                (outcomes.locked_out if is_locked_out else outcomes.attempts).append(failed)
+        else:
+            outcomes.attempts.append(Attempt(claim, "done", started, self._micros(), result=result))
+
+    async def _act(self, claims: list[Claim], started: int, *, is_applied: bool = False) -> object:
+        binding, guest, activity = self._binding, self._guest, self._activity
+        activity.claims, activity.started = claims, started
+        self._earlier_cancellations = cancellations()
+        acting = [claim for claim in claims if not claim.skips_action]
+        if binding.hooks.any_before:
+            for claim in acting:
+                await binding.hooks.before(claim)
+        if not is_applied:
+            guest.note(binding.source.users_sql)
+            await binding.source.apply(guest.session, claims)
+            if len(claims) > 1 and guest.is_changed:
+                await guest.restore()
+        return await binding.effect.run(guest, acting) if acting else None
+
+    async def _limited(
+        self, work: Awaitable[object], timeout: timedelta | None, patience: float | None
+    ) -> object:
+        """Work that outlasts `patience` is given up. Without one, it asks to run for long."""
+        loop = asyncio.get_running_loop()
+        self._interruption, self._earlier_cancellations = None, cancellations()
+
+        def lose_patience() -> None:
+            if patience or not self._lengthen():
+                self.interrupt(_Slow())
+
+        timer = loop.call_later(patience or LONG_FIRING, lose_patience)
+        limit = self._limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
+        try:
+            async with limit:
+                result = await work
+        except BaseException:
+            if not limit.expired():
+                raise
+        finally:
+            timer.cancel()
+            self._limit = None
+        if limit.expired():  # even if the handler has caught its cancellation
+            raise self._interruption or timed_out(self._timeout)
         return result
 
-    async def _act(self, claims: Sequence[Claim]) -> object:
-        job, session = self._job, self._session
-        if job.hooks.any_before:
-            for claim in claims:
-                await job.hooks.before(claim)
-        try:
-            await job.source.apply(session, claims)
-            if job.effect.author != "python":
-                return await job.effect.run(session, claims)
-        except asyncpg.PostgresError as error:
-            if errors.is_definition_fault(error):
-                raise Broken(errors.error_text(error)) from error
-            raise
-        journal = self._journal
-        return await job.effect.run(journal.handlers_session if journal else session, claims)
-
-    async def _save(self) -> None:
-        """Put all that has been done beyond the reach of a later failure."""
-        await self._session.connection.execute(_CHECK + _KEEP if self._may_defer else _KEEP)
-        self.savepoints += 1
-        self._journal = None
-
-    async def _restore_neighbours(self) -> None:
-        """With no savepoint since theirs began, undoing one firing has undone them too."""
-        if not self._journal:
-            return
-        try:
-            await self._journal.replay(self._job.source)
-        except (
-            Diverged,
-            GiveUp,
-            Moved,
-            asyncpg.PostgresError,
-        ):  # others have been at their rows since
-            await self._session.connection.execute(_UNDO)
-            self.unreached += [attempt.claim for attempt in self.attempts]
-            self.attempts.clear()
-        await self._save()
-
-    async def _undo(self, claims: Sequence[Claim]) -> None:
+    async def _undo(self) -> None:
         """If the connection is what failed, this raises too, and no attempt is used up."""
+        self._activity.claims = ()
         while True:
             try:
-                await self._session.connection.execute(_UNDO)
-                return
-            except _NO_SAVEPOINT:
-                raise TransactionEnded(claims) from None
+                await self._guest.session.connection.execute(_UNDO)
+                break
             except asyncpg.InterfaceError as error:
                 if "another operation is in progress" not in str(error):
                     raise
             await asyncio.sleep(0.01)  # the handler left a statement running, as `gather` does
+        if self._guest.is_changed:
+            await self._guest.restore()
 
-
-class _Slow(Exception):
-    pass
-
-
-class _Failed(Exception):
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
+    async def _leave(self, release: str = "") -> None:
+        self._activity.claims = ()
+        await self._guest.leave(release, CLAIM_SETTINGS)

@@ -1,7 +1,7 @@
 """`lapse apply`: check a definitions file against the live database, and store all or nothing."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -9,7 +9,7 @@ from lapse.operations.definitions import indexes, stored
 from lapse.operations.definitions.plan import Applied, Options, Plan
 from lapse.operations.definitions.stored import Actor
 from lapse_runtime.postgres.pool import Database, local_settings
-from lapse_runtime.store.catalog import register_handlers
+from lapse_runtime.store.catalog import register_handlers, register_vetoes
 from lapse_schemas.definitions.file import Files, read_definitions
 from lapse_schemas.errors import Invalid
 
@@ -26,8 +26,9 @@ async def apply(
     options: Options,
     handlers: dict[str, bool],
     announce: Callable[[str], None],
+    vetoes: Sequence[tuple[str, str]] = (),
 ) -> list[Applied]:
-    """`handlers` are the app's, with whether each is transactional. Slow steps are announced."""
+    """`handlers` and `vetoes` are the app's, as it lists them. Slow steps are announced."""
     file = read_definitions(files, os.environ)
 
     async def carry_out(options: Options) -> Plan:
@@ -40,6 +41,7 @@ async def apply(
                 raise Invalid(*sorted(dict.fromkeys(plan.mistakes), key=attrgetter("subject")))
             if not options.dry_run:
                 await register_handlers(session, handlers)
+                await register_vetoes(session, vetoes)
                 await stored.write(session, plan.changes, actor)
             return plan
 

@@ -8,6 +8,7 @@ import asyncpg
 
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import action_sql
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas import sql_text
 from lapse_schemas.definitions.expiry import DeadlineType, Expiry, KeyColumn, Shape
@@ -26,7 +27,6 @@ _NEEDS = {
     "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
     "unit": ({"bigint"}, 'is a number. Say what it counts since 1970: unit = "s" or unit = "ms".'),
 }
-_EXPLAINABLE = re.compile(r"(select|insert|update|delete|merge|with)\b", re.IGNORECASE)
 _EPOCH_DIVIDE = 10**11  # the year 5138 in seconds, and 1973 in milliseconds
 
 _TABLE = """
@@ -84,13 +84,9 @@ class Inspector:
             self._fault(field, await self._with_cure(field, error))
 
     async def check_sql(self, sql: str) -> None:
-        connection = self._session.connection
         for statement in sql_text.bind(sql):
             async with self.checking("sql"):
-                await connection.prepare(statement.text, name="")
-                if _EXPLAINABLE.match(statement.text):  # only this checks privileges
-                    nulls = [None] * len(statement.parameters)
-                    await connection.fetch(f"EXPLAIN {statement.text}", *nulls)
+                await action_sql.check(self._session, statement)
 
     async def find_shape(self, expiry: Expiry) -> Shape | None:
         """The shape of the expiry's table, if nothing about it is amiss."""
@@ -122,10 +118,7 @@ class Inspector:
 
     async def check_claim(self, sql: ExpirySql) -> None:
         async with self.checking("table"):
-            await self._session.connection.fetch(sql.lock, [])
-            await self._session.connection.fetch(sql.read, [], [])
-            if not sql.expiry.is_reminder:
-                await self._session.connection.prepare(sql.change, name="")
+            await sql.probe(self._session)
 
     async def _find_table(self, written: str) -> str | None:
         async with self.checking("table"):

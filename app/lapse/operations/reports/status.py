@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import asyncpg
-from pydantic import BaseModel
+from pydantic import BaseModel, Json
 
 from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime.fleet.peer import Peer
@@ -33,6 +33,7 @@ class Instance(BaseModel):
     partitions: list[int]
     handlers: list[str]
     has_kafka: bool
+    vetoes: Json[list[tuple[str, str]]]
 
 
 class SourceStatus(BaseModel):
@@ -127,15 +128,19 @@ def fleet_problems(instances: list[Instance]) -> list[str]:
 def lack_of_worker(source: SourceId, catalog: Catalog, instances: list[Instance]) -> str | None:
     """Says so if workers run, but none of them can act on `source`."""
     workers = [
-        Peer(each.name, each.scans, each.partitions, each.handlers, each.has_kafka)
+        Peer(
+            each.name,
+            each.scans,
+            each.partitions,
+            each.handlers,
+            each.has_kafka,
+            vetoes=each.vetoes,
+        )
         for each in instances
         if each.partitions
     ]
-    if not workers or any(worker.can_serve(source, catalog) for worker in workers):
-        return None
-    action = catalog.action_run_by(source) or ""
-    needs = "LAPSE_KAFKA_BROKERS" if catalog.actions[action].publish else "it in its LAPSE_APP"
-    return f"No running worker can run the action {action!r}. Start one with {needs}."
+    lacks = [worker.lacks(source, catalog) for worker in workers]
+    return lacks[0] if lacks and all(lacks) else None
 
 
 async def obstacles(db: Database, sources: Iterable[SourceId]) -> list[str]:

@@ -1,31 +1,11 @@
-"""Clearing up: after instances that died, and after what has been kept long enough."""
+"""Deleting old rows of Lapse's own tables, in steps that keep each transaction short."""
 
 import asyncio
 from datetime import timedelta
 
-from lapse_runtime.fleet.node import Node
-from lapse_runtime.logs import log
-from lapse_runtime.postgres.pool import local_settings
-from lapse_runtime.store import leases
+from lapse_runtime.postgres.pool import Database
+from lapse_runtime.store.row_memory import STREAK_WINDOW
 from lapse_schemas import limits
-
-_SETTINGS = local_settings(lock_timeout="'100ms'", idle_in_transaction_session_timeout="'3s'")
-# A reminder is remembered this much beyond `too_late`, so that no claim under way can repeat it.
-_MARGIN = timedelta(minutes=1)
-
-# A frozen process keeps its connections, and with them its locks.
-_END_DEAD_INSTANCES = """
-WITH dead AS (
-    DELETE FROM lapse.instance WHERE name IN (
-        SELECT name FROM lapse.instance
-        WHERE seen_at < statement_timestamp() - make_interval(secs => $1) FOR UPDATE SKIP LOCKED
-    ) RETURNING name
-)
-SELECT name, (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-              WHERE application_name = name AND usename = current_user
-                AND datname = current_database() AND state <> 'idle')
-FROM dead
-"""
 
 _PRUNE_HISTORY = """
 DELETE FROM lapse.run WHERE id IN (
@@ -53,7 +33,22 @@ DELETE FROM lapse.mark WHERE ctid = ANY (ARRAY(
     LIMIT 5000
 ))"""
 
+_PRUNE_FIRED = """
+DELETE FROM lapse.fired WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM lapse.fired WHERE fired_at < statement_timestamp() - make_interval(secs => $1)
+    ORDER BY fired_at LIMIT 5000 FOR UPDATE SKIP LOCKED
+))"""
+
+_PRUNE_STREAKS = """
+DELETE FROM lapse.streak WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM lapse.streak WHERE ended_at < statement_timestamp() - $1::interval
+    LIMIT 20000 FOR UPDATE SKIP LOCKED
+))"""
+
 _LEFTOVERS = [
+    # Their firing was cancelled, or changed by its owner. Deaths are kept for as long as a run.
+    """DELETE FROM lapse.setback
+       WHERE until < now() - CASE deaths WHEN 0 THEN interval '10 minutes' ELSE '1 day' END""",
     "DELETE FROM lapse.receipt WHERE at < now() - interval '1 minute'",
     "DELETE FROM lapse.trouble WHERE seen_at < now() - interval '1 minute'",
     # The row was mended or deleted by its owner while it waited for a retry.
@@ -85,37 +80,26 @@ _LEFTOVERS = [
 ]
 
 
-async def recover_from_deaths(node: Node) -> None:
-    """After an outage everyone looks dead, so this waits until we have been heard for a while."""
-    lease = node.settings.lease.total_seconds()
-    if node.heartbeat.connected_for() < lease / 2:
-        return
-    for name, ended in await node.db.fetch(_END_DEAD_INSTANCES, lease):
-        log.warning("an instance has gone silent", silent=name, transactions_ended=ended)
-    overdue = "SELECT true FROM lapse.lease WHERE expires_at < statement_timestamp() LIMIT 1"
-    taken = await node.db.fetchval(overdue)
-    while taken:
-        async with node.db.transaction() as session:
-            await session.execute(_SETTINGS)
-            taken = await leases.take_back_expired(session)
-
-
-async def prune(node: Node) -> float | None:
-    if not node.owns("pruning"):
-        return 1
-    retention = node.settings.history_retention.total_seconds()
+async def history(db: Database, age: timedelta) -> None:
     for delete in _PRUNE_HISTORY, _PRUNE_TIMER_CHANGES:
-        await _in_steps(node, delete, retention)
-    catalog = node.catalog
-    for name, sql in catalog.expiries.items():
-        if sql.expiry.too_late:
-            age = sql.expiry.offset + sql.expiry.too_late + _MARGIN
-            await _in_steps(node, _PRUNE_REMINDED, name, age.total_seconds(), catalog.revision)
+        await _in_steps(db, delete, age.total_seconds())
+
+
+async def fired(db: Database, age: timedelta) -> None:
+    await _in_steps(db, _PRUNE_FIRED, age.total_seconds())
+
+
+async def marks(db: Database, expiry: str, age: timedelta, revision: int) -> None:
+    """Those whose deadline is older than `age`, unless definitions have changed meanwhile."""
+    await _in_steps(db, _PRUNE_REMINDED, expiry, age.total_seconds(), revision)
+
+
+async def leftovers(db: Database) -> None:
+    await _in_steps(db, _PRUNE_STREAKS, STREAK_WINDOW)
     for statement in _LEFTOVERS:
-        await node.db.execute(statement)
-    return min(30, max(1, retention / 4))
+        await db.execute(statement)
 
 
-async def _in_steps(node: Node, delete: str, *arguments: object) -> None:
-    while await node.db.execute(delete, *arguments):
+async def _in_steps(db: Database, delete: str, *arguments: object) -> None:
+    while await db.execute(delete, *arguments):
         await asyncio.sleep(0.05)

@@ -1,0 +1,167 @@
+"""How many transactions a worker runs at once, and how large each is.
+
+1. A batch is as large as fits a short transaction, so the application never waits long for a row.
+2. A few transactions of one source keep the server busy. It gets more only while its firings are
+   slow, and half of the connections are idle.
+3. A large batch of rows keeps one of the server's cores busy, so few of those run at once.
+4. A transaction that goes on for long needs a place among the long ones, which can never take all
+   connections. Without one it is undone, and its source waits for a place.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lapse_worker.effects import Batching
+
+RESERVED = 3  # connections for Lapse's own loops, and as many again for quick sources
+LARGE = 150  # rows in a batch
+LARGE_AT_ONCE = 4  # of all expiries together
+LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting, not using a core
+QUICK_FIRING = 0.002
+LONGEST_TARGET = 0.3
+CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
+LEASED_BYTES = 16 * 2**20  # of one action's payloads; all actions together have three times this
+
+
+@dataclass(eq=False)
+class Slot:
+    """One open transaction."""
+
+    share: "Share"
+    large_until: float = 0.0
+    is_long: bool = False
+
+
+@dataclass
+class Capacity:
+    """A worker's connections and memory, which all sources share."""
+
+    connections: int
+    count_workers: Callable[[], int]
+    now: Callable[[], float] = time.monotonic
+    slots: list[Slot] = field(default_factory=list)
+    leased_bytes: int = 0
+    last_refused: tuple["Share | None", float] = None, 0.0  # a place among the long ones, and when
+    _waiting: dict[Callable[[], None], None] = field(default_factory=dict)
+
+    def call_when_freed(self, wake: Callable[[], None]) -> None:
+        """Those that wait are woken in the order in which they came."""
+        self._waiting[wake] = None
+
+    def announce_room(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for wake in waiting:
+            wake()
+
+
+class Share:
+    """One source's use of the worker's capacity, and what it has learnt of the source's speed."""
+
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._slots: list[Slot] = []
+        self._size: int | None = None
+        self._is_quick = True
+        self._runs_long = False
+        self._careful_for = 0
+        self._leased_bytes = 0
+
+    def room(self, batching: Batching, concurrency: int | None) -> int:
+        """How many firings a transaction that starts now may have. 0 if none may start."""
+        connections, all_open = self._capacity.connections, len(self._capacity.slots)
+        if all_open >= max(2, connections - RESERVED):
+            return 0
+        if concurrency and len(self._slots) >= concurrency:
+            return 0
+        if self._runs_long:
+            may_start = self.may_run_long()
+        elif sum(not slot.is_long for slot in self._slots) < batching.at_once:
+            may_start = True
+        else:
+            may_start = not (self._is_quick or batching.is_rows) and all_open < connections // 2
+        return self._batch_size(batching) if may_start else 0
+
+    def may_start_large(self) -> bool:
+        """One large batch for each worker of a fleet, and two for a worker that is alone."""
+        capacity, now = self._capacity, self._capacity.now()
+        large = [slot.share for slot in capacity.slots if slot.large_until > now]
+        own = 1 if capacity.count_workers() > 1 else 2
+        return len(large) < LARGE_AT_ONCE and large.count(self) < own
+
+    def may_run_long(self) -> bool:
+        """Half of the connections may be long, and a source that has none of them may go beyond."""
+        connections = self._capacity.connections
+        long = [slot.share for slot in self._capacity.slots if slot.is_long]
+        beyond = 0 if self in long else connections - 2 * RESERVED
+        may = len(long) < max(connections // 2, beyond)
+        if not may:
+            self._capacity.last_refused = self, self._capacity.now()
+        return may
+
+    @property
+    def keeps_others_waiting(self) -> bool:
+        """Whether another source has lately found no place for a long transaction."""
+        refused, at = self._capacity.last_refused
+        return refused not in {None, self} and at > self._capacity.now() - 1
+
+    def open(self, batching: Batching, firings: int) -> Slot:
+        slot = Slot(self, is_long=self._runs_long)
+        if batching.is_rows and firings >= LARGE:
+            slot.large_until = self._capacity.now() + LARGE_FOR
+        self._slots.append(slot)
+        self._capacity.slots.append(slot)
+        return slot
+
+    def lengthen(self, slot: Slot) -> bool:
+        """Ask for a transaction to go on for long. If this says no, it must be undone."""
+        slot.is_long = slot.is_long or self.may_run_long()
+        self._runs_long |= not slot.is_long
+        self._capacity.announce_room()
+        return slot.is_long
+
+    def commit(self, slot: Slot) -> None:
+        """A commit waits for the disk, so the next large batch may have the core."""
+        if slot.large_until:
+            slot.large_until = 0
+            self._capacity.announce_room()
+
+    def close(self, slot: Slot) -> None:
+        self._slots.remove(slot)
+        self._capacity.slots.remove(slot)
+        self._capacity.announce_room()
+
+    def observe(self, batching: Batching, firings: int, seconds: float, overhead: float) -> None:
+        """Shrink batches at once, and grow them no further than four times what has fitted.
+
+        `overhead` is what opening the transaction took. On a distant or busy server even one
+        firing misses the target, and smaller transactions would only make us fall behind.
+        """
+        size = self._batch_size(batching)
+        target = max(batching.seconds, min(4 * overhead, LONGEST_TARGET))
+        fits = int(firings * target / max(seconds, 1e-6))
+        self._size = min(size, fits) if seconds > target else max(size, min(fits + 1, 4 * firings))
+        self._is_quick = seconds < QUICK_FIRING * (firings + 2)
+        self._runs_long &= seconds > LONGEST_TARGET
+        self._careful_for -= firings
+
+    @property
+    def fails_often(self) -> bool:
+        """Whether a batch without savepoints would probably have to be undone."""
+        return self._careful_for > 0
+
+    def note_failure(self) -> None:
+        self._careful_for = CAREFUL_FIRINGS
+
+    def has_memory(self) -> bool:
+        """Whether more leased firings may start. An action that has none running always may."""
+        is_full = self._capacity.leased_bytes >= 3 * LEASED_BYTES
+        return self._leased_bytes < (1 if is_full else LEASED_BYTES)
+
+    def add_leased_bytes(self, size: int) -> None:
+        self._leased_bytes += size
+        self._capacity.leased_bytes += size
+
+    def _batch_size(self, batching: Batching) -> int:
+        size = batching.first if self._size is None else self._size
+        return min(max(size, batching.least), batching.most)
