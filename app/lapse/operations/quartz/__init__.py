@@ -1,0 +1,1 @@
+"""Importing from Quartz: `tables` reads, `conversion` translates, and `output` writes."""
