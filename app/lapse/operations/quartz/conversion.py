@@ -129,7 +129,7 @@ class Conversion:
             fields["enabled"] = False
             self._note(trigger, f"It is {trigger.state} in Quartz, so it is paused")
         elif starts_at < self._now:
-            self._note(trigger, "It has been due since its `starts_at`; `lapse run` makes that up")
+            self._note(trigger, "Slots since its `starts_at` have passed: see `lapse run --from`")
         if trigger.calendar:
             fields["enabled"] = False
             note = f"It is paused, since the calendar {trigger.calendar!r} is not carried over"
