@@ -127,6 +127,7 @@ async def exceptions_roll_back_and_reach_history(fleet):
         "callback": ["done"],
         "checked": ["failed", "parked"],
         "error": ["failed", "parked"],
+        "constraint": ["failed", "parked"],
         "rollback": ["failed", "parked"],
         "veto": ["vetoed"],
         "give-up": ["parked"],
@@ -139,6 +140,8 @@ async def exceptions_roll_back_and_reach_history(fleet):
     assert await error_of(fleet, "checked") == (
         "java.io.IOException: no\\0disk\nCaused by: java.lang.ArithmeticException: root"
     )
+    assert "not-null constraint" in await error_of(fleet, "constraint")
+    assert "private" not in await error_of(fleet, "constraint")
     assert await error_of(fleet, "veto") == "not wanted"
     assert await fleet.sql.fetchval(
         "SELECT run_at > now() + interval '1 hour' FROM lapse.timer WHERE key = 'later'"

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.function.Supplier;
 import javax.sql.DataSource;
+import org.postgresql.util.PSQLException;
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
@@ -36,7 +37,7 @@ final class Database {
   Database(DataSource given, String namespace) {
     // Transaction managers bind their connection to the proxy's target.
     dataSource =
-        given instanceof TransactionAwareDataSourceProxy proxy ? proxy.getTargetDataSource() : given;
+        given instanceof TransactionAwareDataSourceProxy it ? it.getTargetDataSource() : given;
     schema = '"' + namespace + '"';
     jdbc = new JdbcTemplate(dataSource);
     ownTransaction = new TransactionTemplate(new DataSourceTransactionManager(dataSource));
@@ -73,12 +74,11 @@ final class Database {
       call("veto(?, ?)", Boolean.class, attempt.token, storable(error.getMessage()));
       return;
     }
-    Throwable root = NestedExceptionUtils.getRootCause(error);
     call(
         "fail(?, ?, ?, make_interval(secs => ?::float8))",
         Boolean.class,
         attempt.token,
-        storable(root == null ? error.toString() : error + "\nCaused by: " + root),
+        storable(describe(error)),
         !(error instanceof GiveUp),
         error instanceof RetryAfter retry ? Math.min(seconds(retry.pause()), 86_400) : null);
   }
@@ -163,6 +163,14 @@ final class Database {
 
   private static double seconds(Duration duration) {
     return duration.getSeconds() + duration.getNano() / 1e9;
+  }
+
+  /** The class, message and root cause. PostgreSQL's DETAIL is left out: it quotes rows. */
+  private static String describe(Throwable error) {
+    Throwable root = NestedExceptionUtils.getMostSpecificCause(error);
+    String text = root == error ? error.toString() : error + "\nCaused by: " + root;
+    var said = root instanceof PSQLException sql ? sql.getServerErrorMessage() : null;
+    return said == null || said.getDetail() == null ? text : text.replace(said.getDetail(), "...");
   }
 
   private static String storable(String text) {

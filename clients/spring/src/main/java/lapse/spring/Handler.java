@@ -90,7 +90,8 @@ final class Handler {
     if (perTransaction < 1 || perTransaction > (options.transactional() ? 1000 : 1)) {
       throw refusal("may have a perTransaction of 1 to 1000, and only if it is transactional.");
     }
-    var own = new AnnotationTransactionAttributeSource(false).getTransactionAttribute(declared, type);
+    var own =
+        new AnnotationTransactionAttributeSource(false).getTransactionAttribute(declared, type);
     transaction = options.transactional() ? transaction(beans, own) : null;
   }
 

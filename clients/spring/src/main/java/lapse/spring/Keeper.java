@@ -98,7 +98,8 @@ final class Keeper implements Runnable {
       LockSupport.parkNanos(TICK.toNanos());
       return;
     }
-    var notifications = connection.unwrap(PGConnection.class).getNotifications((int) TICK.toMillis());
+    var notifications =
+        connection.unwrap(PGConnection.class).getNotifications((int) TICK.toMillis());
     for (int i = 0; notifications != null && i < notifications.length; i++) {
       dispatcher.wake(notifications[i].getParameter());
     }

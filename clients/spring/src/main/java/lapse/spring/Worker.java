@@ -52,7 +52,7 @@ final class Worker implements SmartLifecycle {
       threads.add(spawn("lapse-" + n, dispatcher::work, true));
     }
     running = true;
-    log.info("Running " + handlers.stream().map(handler -> handler.action).toList() + " as " + name);
+    log.info("Running " + handlers.stream().map(each -> each.action).toList() + " as " + name);
   }
 
   /** Claims end first, and heartbeats last. */

@@ -44,6 +44,7 @@ public class Trial {
     switch (firing.key()) {
       case "checked" -> throw new IOException("no\0disk", new ArithmeticException("root"));
       case "error" -> throw new StackOverflowError();
+      case "constraint" -> sql.update("INSERT INTO orders VALUES (NULL, ?)", "private");
       case "veto" -> throw new Veto("not wanted");
       case "give-up" -> throw new GiveUp("hopeless");
       case "later" -> throw new RetryAfter("busy", Duration.ofHours(2));
