@@ -1,7 +1,8 @@
 """The messages that Lapse exchanges with other services."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 import msgspec
 from msgspec import Meta
@@ -12,6 +13,18 @@ from lapse_schemas.firing import Origin
 Reason = Literal["unreadable", "too_large", "too_deep", "invalid", "forbidden"]
 
 _DATE_TIME = {"format": "date-time"}
+
+
+class Record(Protocol):
+    """What Lapse uses of a Kafka record."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int  # milliseconds
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
 
 
 class Command(msgspec.Struct, gc=False):

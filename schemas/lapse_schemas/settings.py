@@ -11,16 +11,32 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from lapse_schemas import database_url as database_urls
 from lapse_schemas import namespace as namespaces
 from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.units import Duration, PositiveDuration
 from lapse_schemas.validation import LowerCase, describe
 
 # Each may instead be in the file that LAPSE_<NAME>_FILE names.
-SECRETS = ("database_url", "database_password", "kafka_password", "kafka_key_password", "api_token")
+SECRETS = (
+    "database_url",
+    "database_password",
+    "kafka_password",
+    "kafka_key_password",
+    "kafka_oauth_client_secret",
+    "schema_registry_url",
+    "schema_registry_password",
+    "api_token",
+)
 
 KafkaProtocol = Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
-SaslMechanism = Literal["scram-sha-512", "scram-sha-256", "plain"]
+SaslMechanism = Literal["scram-sha-512", "scram-sha-256", "plain", "oauthbearer"]
+_CLIENT_CREDENTIALS = (
+    "kafka_oauth_token_url",
+    "kafka_oauth_client_id",
+    "kafka_oauth_client_secret",
+)
+_EXTENSION = re.compile(r"\s*[A-Za-z]+=[ -~]+")
 _BROKER = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?")
 
 
@@ -44,13 +60,22 @@ class Settings(BaseSettings):
     kafka_partitions: int = Field(12, ge=1, le=1000)
     kafka_replication: int | None = Field(None, ge=1, le=32)
     kafka_security_protocol: Annotated[KafkaProtocol | None, LowerCase] = None
-    kafka_sasl_mechanism: Annotated[SaslMechanism, LowerCase] = "scram-sha-512"
+    kafka_sasl_mechanism: Annotated[SaslMechanism | None, LowerCase] = None
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_oauth_token_url: str | None = None
+    kafka_oauth_client_id: str | None = None
+    kafka_oauth_client_secret: SecretStr | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: str | None = None
+    kafka_oauth_function: str | None = None
     kafka_ca_file: FilePath | None = None
     kafka_cert_file: FilePath | None = None
     kafka_key_file: FilePath | None = None
     kafka_key_password: SecretStr | None = None
+    schema_registry_url: SecretStr | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: SecretStr | None = None
     namespace: Annotated[str, AfterValidator(namespaces.check_namespace)] = namespaces.DEFAULT
     app: str | None = None
     http_host: str = "127.0.0.1"
@@ -66,13 +91,34 @@ class Settings(BaseSettings):
     @field_validator("database_url")
     @classmethod
     def _is_postgresql(cls, url: SecretStr) -> SecretStr:
-        written = url.get_secret_value().strip()
-        if not (match := re.fullmatch(r"(?i)(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://(.*)", written)):
-            raise ValueError("must look like postgresql://user:password@host:5432/database.")
-        # Part of such a password would be taken for the host, and be sent to a name server.
-        if re.match(r"[^?]*[@/#][^?]*@", match[1]):
-            raise ValueError("has @, / or # in its password. Percent-encode them: %40, %2F, %23.")
-        return SecretStr(f"postgresql://{match[1]}")
+        return SecretStr(database_urls.normalise(url.get_secret_value()))
+
+    @field_validator("kafka_oauth_token_url")
+    @classmethod
+    def _hides_the_secret(cls, url: str | None) -> str | None:
+        if url and not re.match(
+            r"(?i)https://[^/]|http://(localhost|127\.0\.0\.1|\[::1\])[:/]", url
+        ):
+            raise ValueError("must start with https://, since the client's secret is sent to it.")
+        return url
+
+    @field_validator("kafka_oauth_extensions")
+    @classmethod
+    def _are_pairs(cls, pairs: str | None) -> str | None:
+        if pairs and not all(map(_EXTENSION.fullmatch, pairs.split(","))):
+            raise ValueError("must be name=value, with commas between pairs.")
+        return pairs
+
+    @field_validator("schema_registry_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        written = (revealed(url) or "").strip().rstrip("/")
+        if url and not re.fullmatch(r"(?i)https?://([^/@]+@)?[^/@,\s]+(/[^@,\s]*)?", written):
+            raise ValueError(
+                "must be one URL, such as https://registry:8081. A login goes in "
+                "LAPSE_SCHEMA_REGISTRY_USERNAME and LAPSE_SCHEMA_REGISTRY_PASSWORD."
+            )
+        return url and SecretStr(written)
 
     @field_validator("kafka_brokers")
     @classmethod
@@ -129,11 +175,19 @@ class Settings(BaseSettings):
 
     def _contradictions(self) -> Iterator[tuple[str, str]]:
         protocol = self.kafka_protocol()
-        for field in ("kafka_username", "kafka_password"):
-            if protocol.startswith("sasl") and not getattr(self, field):
-                yield field, f"is required for {protocol.upper()}."
-            if not protocol.startswith("sasl") and getattr(self, field):
-                yield field, f"would be ignored by {protocol.upper()}. Use SASL_SSL."
+        mechanism = self.kafka_mechanism()
+        needed: tuple[str, ...] = ("kafka_username", "kafka_password")
+        logins = (*needed, *_CLIENT_CREDENTIALS, "kafka_oauth_function")
+        if mechanism == "oauthbearer":
+            needed = ("kafka_oauth_function",) if self.kafka_oauth_function else _CLIENT_CREDENTIALS
+        for field in logins:
+            if not protocol.startswith("sasl"):
+                if getattr(self, field):
+                    yield field, f"would be ignored by {protocol.upper()}. Use SASL_SSL."
+            elif field in needed and not getattr(self, field):
+                yield field, f"is required for {protocol.upper()} with {mechanism.upper()}."
+            elif field not in needed and getattr(self, field):
+                yield field, f"would be ignored, since the login is by {variable(needed[0])}."
         for field in ("kafka_ca_file", "kafka_cert_file"):
             if not protocol.endswith("ssl") and getattr(self, field):
                 yield field, f"would be ignored by {protocol.upper()}. Use SSL or SASL_SSL."
@@ -144,9 +198,19 @@ class Settings(BaseSettings):
         """Unless told otherwise, a password or a certificate means TLS."""
         if self.kafka_security_protocol:
             return self.kafka_security_protocol
-        if self.kafka_username or self.kafka_password:
+        if self.kafka_username or self.kafka_password or self.kafka_mechanism() == "oauthbearer":
             return "sasl_ssl"
         return "ssl" if self.kafka_ca_file or self.kafka_cert_file else "plaintext"
+
+    def kafka_mechanism(self) -> SaslMechanism:
+        has_tokens = any(
+            getattr(self, field) for field in (*_CLIENT_CREDENTIALS, "kafka_oauth_function")
+        )
+        return self.kafka_sasl_mechanism or ("oauthbearer" if has_tokens else "scram-sha-512")
+
+    def oauth_extensions(self) -> dict[str, str]:
+        pairs = filter(None, (self.kafka_oauth_extensions or "").split(","))
+        return dict(pair.strip().split("=", 1) for pair in pairs)
 
     def brokers(self) -> list[str]:
         if not self.kafka_brokers:

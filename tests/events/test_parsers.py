@@ -8,10 +8,12 @@ import jmespath
 import pytest
 
 from lapse_producer.intake.parsers import CommandParser, SubscriptionParser
-from lapse_producer.intake.records import Refused
+from lapse_producer.intake.refusal import Refused
+from lapse_producer.intake.registry import Registry
 from lapse_schemas.definitions import Commands, Subscription
 from lapse_schemas.errors import Invalid
 from lapse_schemas.expressions import compile_expression
+from lapse_schemas.settings import Settings
 from lapse_schemas.units import to_micros
 from tests.events.outside import check_contract
 
@@ -31,16 +33,20 @@ ORDERS = {
     "set_when": "type == 'order.created'",
     "cancel_when": "type == 'order.paid'",
 }
-COMMANDS = CommandParser(Commands(allow=["a"]))
+NO_REGISTRY = Registry(Settings(database_url="postgresql://unused"))
+COMMANDS = CommandParser(Commands(allow=["a"]), NO_REGISTRY)
 
 
 def subscription(**fields):
-    return SubscriptionParser(Subscription.parse(ORDERS | fields))
+    return SubscriptionParser(Subscription.parse(ORDERS | fields), NO_REGISTRY)
 
 
-def parse(parser, value, headers=(), timestamp=1_000):
+def parse(parser, value, headers=(), timestamp=1_000, key=None):
     value = value if isinstance(value, bytes | None) else json.dumps(value).encode()
-    return parser.parse(SimpleNamespace(value=value, headers=headers, timestamp=timestamp), 1)
+    record = SimpleNamespace(
+        topic="orders", key=key, value=value, headers=headers, timestamp=timestamp
+    )
+    return parser.parse(record, 1)
 
 
 def test_one_subscription_reads_an_event_however_it_is_wrapped():
@@ -51,11 +57,17 @@ def test_one_subscription_reads_an_event_however_it_is_wrapped():
         parse(parser, json.dumps(EVENT, indent=2).replace("\n", "\r\n").encode("utf-8-sig")),
         parse(parser, EVENT | {"order_id": 17.0, "source": "web"}, [("trace", b"\xff")]),
         parse(parser, {"schema": {}, "payload": EVENT}),
+        parse(parser, json.dumps(EVENT)),
+        parse(parser, {"schema": {"type": "string"}, "payload": json.dumps(EVENT)}),
+        parse(parser, b"\0\0\0\0\x07" + json.dumps(EVENT).encode()),
     ]
     wrapped = [
         parse(parser, DATA, HEADERS),
         parse(parser, CLOUDEVENT | {"data": DATA}),
         parse(parser, CLOUDEVENT | {"data_base64": encoded}),
+        parse(parser, CLOUDEVENT | {"data": json.dumps(DATA)}),
+        parse(parser, json.dumps(CLOUDEVENT | {"data": DATA})),
+        parse(parser, json.dumps(DATA), HEADERS),
     ]
     assert {(each.key, each.at) for each in bare + wrapped} == {("17", MICROS)}
     assert {each.id for each in bare} == {None}
@@ -70,6 +82,51 @@ def test_a_payload_keeps_every_digit_and_expressions_still_compute():
     command = json.dumps(COMMAND | {"payload": 0.5}).replace("0.5", numbers).encode()
     wrapped = json.dumps(CLOUDEVENT | {"data": 0.5}).encode().replace(b"0.5", command)
     assert parse(COMMANDS, command).payload == parse(COMMANDS, wrapped).payload == numbers
+
+
+def test_a_command_may_be_wrapped_as_an_event_may():
+    text = json.dumps(COMMAND)
+    for value in text, {"schema": {}, "payload": text}, CLOUDEVENT | {"data": text}:
+        assert parse(COMMANDS, value).key == "17"
+
+
+def test_broken_json_in_a_string_is_a_dead_letter():
+    with pytest.raises(Refused, match="not JSON"):
+        parse(subscription(), json.dumps(EVENT)[:-1])
+
+
+@pytest.mark.parametrize(
+    ("key", "expression"),
+    [
+        (b"17", "kafka.key"),
+        (b'"17"', "kafka.key"),
+        (b'{"schema": {}, "payload": "17"}', "kafka.key"),
+        (b'{"schema": {}, "payload": {"id": 17}}', "kafka.key.id"),
+        (b'\0\0\0\0\x07{"id": 17}', "kafka.key.id"),
+        (b"\xff", "kafka.headers.order"),
+    ],
+)
+def test_the_type_and_the_key_may_be_outside_the_value(key, expression):
+    parser = subscription(
+        key=expression,
+        set_when="kafka.headers.type == 'created' && kafka.topic == 'orders'",
+        cancel_when="kafka.headers.type == 'paid' || kafka.tombstone",
+        payload="@",
+    )
+    created, paid = ([("order", b"17"), ("type", type)] for type in (b'"created"', b"paid"))
+    found = parse(parser, {"pay_by": AT}, created, key=key)
+    assert (found.key, found.at, json.loads(found.payload)) == ("17", MICROS, {"pay_by": AT})
+    for value, headers in ({}, paid), (None, created):
+        found = parse(parser, value, headers, key=key)
+        assert (found.key, found.at) == ("17", None)
+    assert parse(parser, {}, created[:1], key=key) is None
+
+
+def test_a_subscription_may_allow_times_before_1980():
+    parser = subscription(allow_before_1980=True, unit="s")
+    for written, micros in (0, 0), (-1, -(10**6)), ("1970-01-01T00:00:01Z", 10**6):
+        assert parse(parser, EVENT | {"pay_by": written}).at == micros
+    assert parse(parser, EVENT | {"pay_by": "0001-01-01T00:00:00Z"}).at < 0
 
 
 def test_attributes_that_the_data_hides_are_under_ce():
@@ -108,7 +165,11 @@ def test_a_debezium_change_is_known_again_when_it_is_sent_later():
         ("2030-01-31T08:59:60Z", {}),
         ("20300131T090000Z", {}),
         ("2030-01-31 18:00", {"zone": "Asia/Seoul"}),
-        (AT, {"zone": "Asia/Seoul", "unit": "s"}),
+        (AT, {"zone": "Asia/Seoul", "unit": "s", "numbers": "local"}),
+        (MICROS, {"zone": "Asia/Seoul", "unit": "us", "numbers": "utc"}),
+        (MICROS + 9 * 3600 * 10**6, {"zone": "Asia/Seoul", "unit": "us", "numbers": "Local"}),
+        ([2030, 1, 31, 18, 0], {"zone": "Asia/Seoul"}),
+        ([2030, 1, 31, 18, 0, 0, 999], {"zone": "Asia/Seoul"}),
         (MICROS / 10**6, {"unit": "s"}),
         (str(MICROS // 1000), {"unit": "MS"}),
         (MICROS, {"unit": "us"}),
@@ -130,7 +191,15 @@ def test_a_time_may_be_spelled_in_the_usual_ways(written, fields):
         ("2030-03-10T02:30:00", {"zone": "America/New_York"}, "clock change"),
         ("2030-11-03T01:30:00", {"zone": "America/New_York"}, "clock change"),
         ("9999-12-31T23:59:59Z", {}, "9998"),
-        ("0001-01-01T00:00:00Z", {}, "9998"),
+        ("0001-01-01T00:00:00Z", {}, "looks unset"),
+        ("0001-01-01T00:00:00", {}, "looks unset"),
+        ("1970-01-01T00:00:00Z", {}, "looks unset"),
+        ([1970, 1, 1, 0, 0], {"zone": "UTC"}, "looks unset"),
+        (0, {"unit": "s"}, "looks unset"),
+        ("-1", {"unit": "ms"}, "looks unset"),
+        ([2030, 1, 31, 18, 0], {}, "no offset"),
+        ([2030, 1, 31], {"zone": "UTC"}, "not a time such as"),
+        ([2030, 2, 30, 0, 0], {"zone": "UTC"}, "not a time such as"),
         (MICROS // 10**6, {}, "`unit`"),
         (MICROS // 10**6, {"unit": "ms"}, "check `unit`"),
         (MICROS // 10**3, {"unit": "s"}, "check `unit`"),
@@ -154,6 +223,8 @@ def test_a_time_is_never_guessed(written, fields, cause):
         ({"key": "to_string()"}, "takes 1"),
         ({"key": "(" * 1_000 + "id" + ")" * 900}, "not JMESPath"),
         ({"after": "15m"}, "Keep one"),
+        ({"unit": "us", "zone": "Asia/Seoul"}, "numbers: is required"),
+        ({"unit": "us", "numbers": "local"}, "needs `zone`"),
         ({"at": None}, "is required to set timers"),
     ],
 )
@@ -210,6 +281,7 @@ def test_whatever_a_record_holds_it_is_storable_passed_over_or_refused():
         subscription(payload="@", unit="ms", id="order_id"),
         subscription(at=None, after="1s", key="after.order_id || ceil(order_id)", set_when=None),
         subscription(set_when="pay_by > `1` || contains(type, order_id)", zone="Asia/Seoul"),
+        subscription(key="kafka.key", unit="s", zone="Asia/Seoul", numbers="local"),
     ]
     samples = [COMMAND, EVENT, CHANGE, {"schema": {}, "payload": CHANGE}]
     samples += [CLOUDEVENT | {"data": data, "data_base64": ""} for data in (COMMAND, DATA)]
@@ -223,7 +295,7 @@ def test_whatever_a_record_holds_it_is_storable_passed_over_or_refused():
         headers = rng.choice([(), (), HEADERS, [*HEADERS, ("ce_id", b"\xff"), ("ce_x", None)]])
         for parser in parsers:
             try:
-                instruction = parse(parser, value, headers)
+                instruction = parse(parser, value, headers, key=rng.choice([value, *ODD_BYTES]))
             except Refused as refused:
                 outcomes.add(refused.reason)
                 assert len(str(refused).encode()) < 2_000
@@ -232,7 +304,7 @@ def test_whatever_a_record_holds_it_is_storable_passed_over_or_refused():
             if instruction:
                 assert 0 < len(instruction.key.encode()) <= 1_000
                 assert "\0" not in instruction.key
-                assert "\\u0000" not in (instruction.payload or "")
+                assert "\\u0000" not in (instruction.payload or "").replace("\\\\", "")
                 assert abs(instruction.at or 0) < 2**63
     reasons = {"unreadable", "invalid", "too_large", "too_deep", "forbidden"}
     assert outcomes == {"taken", None, *reasons}

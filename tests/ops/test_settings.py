@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -45,6 +46,13 @@ def load(monkeypatch):
         ({"kafka_brokers": "kafka:99999"}, "must be host:port"),
         ({"kafka_password": "hunter2"}, "LAPSE_KAFKA_USERNAME: is required for SASL_SSL"),
         ({"kafka_password": "hunter2", "kafka_security_protocol": "ssl"}, "would be ignored"),
+        ({"kafka_sasl_mechanism": "oauthbearer"}, "LAPSE_KAFKA_OAUTH_TOKEN_URL: is required"),
+        ({"kafka_oauth_token_url": "http://issuer/token"}, "must start with https://"),
+        ({"kafka_oauth_function": "a:b", "kafka_password": "hunter2"}, "would be ignored"),
+        ({"kafka_oauth_extensions": "pool"}, "must be name=value"),
+        ({"schema_registry_url": "https://key:a/hunter2@registry"}, "must be one URL"),
+        ({"database_url": "host=db password='hunter2"}, "must look like postgresql://"),
+        ({"database_url": f"{URL}?gssencmode=require"}, "GSSAPI"),
         ({"kafka_ca_file": "missing.pem"}, "LAPSE_KAFKA_CA_FILE: Path does not point to a file"),
         ({"api_token_file": "hunter2"}, "LAPSE_API_TOKEN_FILE: names a file that cannot be read"),
         ({"api_token_file": os.devnull}, "names an empty file"),
@@ -80,12 +88,60 @@ def test_other_spellings_mean_the_same(load, scheme):
 
 def test_every_secret_can_come_from_a_file_as_an_editor_saves_it(load, tmp_path):
     values = dict.fromkeys(SECRETS, "hunter2" * 5) | {"database_url": URL}
+    values["schema_registry_url"] = "https://key:hunter2@registry"
     for name, value in values.items():
         (tmp_path / name).write_bytes(f"\ufeff{value}\r\n".encode())
-    files = {f"{name}_file": tmp_path / name for name in SECRETS}
-    settings = load(database_url="", kafka_username="lapse", **files)
-    assert settings == load(kafka_username="lapse", **values)
-    assert "hunter2" not in repr(settings)
+    client = {"kafka_oauth_client_id": "lapse", "kafka_oauth_token_url": "https://issuer"}
+    for unused, login_fields in [
+        ("kafka_oauth_client_secret", {"kafka_username": "lapse"}),
+        ("kafka_password", client),
+    ]:
+        files = {f"{name}_file": tmp_path / name for name in SECRETS if name != unused}
+        settings = load(database_url="", **login_fields, **files)
+        assert settings == load(**login_fields, **values | {unused: ""})
+        assert "hunter2" not in repr(settings)
+
+
+SYSTEM = {"sslmode": "verify-full", "sslrootcert": "system"}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "query", "meaning"),
+    [
+        ("", "ssl=true", {"sslmode": "require"}),
+        ("", "ssl=require&sslmode=prefer", {"sslmode": "require"}),
+        ("", "ssl=false&sslmode=REQUIRE", {"sslmode": "require"}),
+        ("", "ssl=verify-full&sslrootcert=ca", {"sslmode": "verify-full", "sslrootcert": "ca"}),
+        ("", "sslrootcert=system", SYSTEM),
+        ("", "sslmode=require&channel_binding=require", SYSTEM),
+        ("", "channel_binding=prefer&keepalives=1&application_name=shop", {}),
+        ("jdbc:", "ssl=true", SYSTEM),
+        ("jdbc:", "ssl=true&sslmode=require&reWriteBatchedInserts=true", {"sslmode": "require"}),
+        ("jdbc:", "ssl&sslfactory=org.postgresql.ssl.NonValidatingFactory", {"sslmode": "require"}),
+        ("jdbc:", "connectTimeout=9&password=a@b", {"connect_timeout": "9", "password": "a@b"}),
+    ],
+)
+def test_a_pasted_url_asks_for_no_less_security(load, prefix, query, meaning):
+    url = load(database_url=f"{prefix}{URL}?{query}").database_url.get_secret_value()
+    assert dict(parse_qsl(urlsplit(url).query)) == meaning
+
+
+async def test_pasted_urls_connect_unless_they_ask_for_tls_that_the_server_lacks(
+    load, postgres_url
+):
+    parts = urlsplit(postgres_url)
+    place, user = f"{parts.hostname}:{parts.port}{parts.path}", f"user={parts.username}"
+    password = f"password={parts.password or ''}"
+    for url in (
+        f"psql '{postgres_url}?connect_timeout=20'",
+        f"jdbc:postgresql://{place}?{user}&{password}&currentSchema=shop&ApplicationName=shop"
+        "&targetServerType=primary",
+        f"host={parts.hostname} port={parts.port} dbname={parts.path[1:]} {user} {password}",
+    ):
+        await (await connect(load(database_url=url), "test", 0)).close()
+    for query in "ssl=true", "ssl=require", "sslrootcert=system", "channel_binding=require":
+        with pytest.raises(ConnectionError, match="rejected SSL"):
+            await connect(load(database_url=f"{postgres_url}?{query}"), "test", 0)
 
 
 def test_a_password_or_a_certificate_turns_tls_on(load):
@@ -103,7 +159,8 @@ def test_a_certificate_that_is_not_pem_is_refused(load, field):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ("sslmode=yes", "`sslmode` parameter must be one of"),
+        ("sslmode=yes", "sslmode that is not one of"),
+        ("sslmode=verify-full", "Add sslrootcert=FILE"),
         ("sslmode=verify-full&sslrootcert=missing.pem", "file that does not exist"),
         ("pgbouncer=true", 'parameter "pgbouncer". Remove it'),
     ],

@@ -7,14 +7,15 @@ import asyncpg
 from lapse_producer.intake import dead_letters, postponed, timers
 from lapse_producer.intake.memory import Instruction
 from lapse_producer.intake.parsers import Parser
-from lapse_producer.intake.records import Record, Refused
+from lapse_producer.intake.refusal import Refused
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import local_settings
 from lapse_runtime.store import catalog_lock, streams
 from lapse_runtime.store import dead_letters as letter_store
+from lapse_runtime.store.dead_letters import Refusal
 from lapse_runtime.store.streams import Place, Step
 from lapse_schemas.definitions import Ref
-from lapse_schemas.messages import DeadLetter
+from lapse_schemas.messages import Record
 
 _UNFLUSHED = local_settings(synchronous_commit="off")
 
@@ -28,23 +29,25 @@ class Batch:
         self._revision = revision
         self._instructions: list[Instruction] = []
         self._origins: list[Record] = []
-        self._letters: list[DeadLetter] = []
+        self._refusals: list[Refusal] = []
 
-    def add(self, place: Place, records: Sequence[Record]) -> Place:
-        """Take the records that follow `place`, and return the place after them."""
-        parse, stream = self._parser.parse, place.stream
-        for record in records:
-            try:
-                if instruction := parse(record, stream):
-                    self._instructions.append(instruction)
-                    self._origins.append(record)
-            except Refused as refused:
-                self._refuse(record, refused)
-        self.steps.append(Step(stream, place.offset, records[-1].offset + 1))
-        return Place(stream, self.steps[-1].reached)
+    async def add(self, place: Place, records: Sequence[Record], reached: int) -> Place:
+        """Take the records from `place` up to the offset `reached`, and return the next place."""
+        stream = place.stream
+        outcomes = await self._parser.parse_all(records, stream)
+        for record, outcome in zip(records, outcomes, strict=True):
+            if type(outcome) is Instruction:
+                self._instructions.append(outcome)
+                self._origins.append(record)
+            elif isinstance(outcome, Refused):
+                self._refuse(stream, record, outcome)
+        matched = sum(outcome is not None for outcome in outcomes)
+        self.steps.append(Step(stream, place.offset, reached, len(records), matched))
+        return Place(stream, reached)
 
-    def _refuse(self, record: Record, refused: Refused) -> None:
-        self._letters.append(dead_letters.letter(self._definition, record, refused))
+    def _refuse(self, stream: int, record: Record, refused: Refused) -> None:
+        letter = dead_letters.letter(self._definition, record, refused)
+        self._refusals.append(Refusal(stream, record, letter))
 
     async def write(self, *, more_follow: bool) -> None:
         """In a backlog only the last batch waits for the disk: what a crash loses is read again."""
@@ -57,13 +60,13 @@ class Batch:
             await self._weed()
             await self._commit(settings, postponing=True)
             postponed.COUNT.labels(self._definition).inc(len(self._instructions))
-        dead_letters.count(self._letters)
+        dead_letters.count([each.letter for each in self._refusals])
 
     async def _commit(self, settings: str, *, postponing: bool) -> None:
         async with self._node.db.transaction() as session:
             await catalog_lock.enter(session, settings, self._revision)
             await streams.advance(session, self.steps)
-            await letter_store.add(session, self._letters)
+            await letter_store.add(session, self._refusals)
             if postponing:
                 await postponed.add(session, self._instructions)
             elif self._instructions:
@@ -75,5 +78,5 @@ class Batch:
         async with self._node.db.session(timeout=60) as session:
             unstorable = await timers.find_unstorable(session, self._instructions)
         for place, fault in reversed(unstorable.items()):
-            del self._instructions[place]
-            self._refuse(self._origins.pop(place), Refused("invalid", fault))
+            stream = self._instructions.pop(place).stream
+            self._refuse(stream, self._origins.pop(place), Refused("invalid", fault))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from aiokafka.errors import KafkaError
 from prometheus_client import Counter
 
-from lapse_producer.intake.records import Record, Refused
+from lapse_producer.intake.refusal import Refused
 from lapse_runtime import kafka
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
@@ -15,7 +15,7 @@ from lapse_runtime.postgres import errors
 from lapse_runtime.store import dead_letters as store
 from lapse_schemas import limits
 from lapse_schemas.definitions import Ref
-from lapse_schemas.messages import DeadLetter
+from lapse_schemas.messages import DeadLetter, Record
 
 QUOTED_BYTES = 64 * 1024
 AT_ONCE = 200
@@ -25,10 +25,11 @@ DEAD_LETTERS = Counter("lapse_dead_letters", "Records that could not be used.", 
 _throttle = Throttle()
 
 
-def letter(definition: Ref, record: Record, refused: Refused) -> DeadLetter:
-    def quote(content: bytes | None, most: int) -> str | None:
-        return None if content is None else content[:most].decode(errors="backslashreplace")
+def quote(content: bytes | None, most: int) -> str | None:
+    return None if content is None else content[:most].decode(errors="backslashreplace")
 
+
+def letter(definition: Ref, record: Record, refused: Refused) -> DeadLetter:
     return DeadLetter(
         reason=refused.reason,
         detail=str(refused),
@@ -51,8 +52,18 @@ def count(letters: Sequence[DeadLetter]) -> None:
             log.warning("dead letter", definition=each.definition, reason=each.reason, **origin)
 
 
+async def prune(node: Node) -> float:
+    """Past the memory of their timers, a replay could undo a later event."""
+    window = node.settings.event_memory
+    if node.owns("dead letters", needs_kafka=True):
+        await store.prune(node.db, window)
+    return min(60, max(1, window.total_seconds() / 50))
+
+
 async def forward(node: Node) -> None:
-    if not node.owns("dead letters") or not (rows := await store.unsent(node.db, AT_ONCE)):
+    if not node.owns("dead letters", needs_kafka=True) or not (
+        rows := await store.unsent(node.db, AT_ONCE)
+    ):
         return
     topic = node.settings.topic("dead-letters")
     try:

@@ -1,18 +1,18 @@
 """From a record to an instruction, as `[commands]` or a subscription directs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from hashlib import blake2b
-from zoneinfo import ZoneInfo
 
 import msgspec
 
 from lapse_producer.intake import records
 from lapse_producer.intake.memory import Instruction
-from lapse_producer.intake.records import Record, Refused
-from lapse_producer.intake.times import read_time
+from lapse_producer.intake.refusal import Refused
+from lapse_producer.intake.registry import Registry, SchemaNeeded
+from lapse_producer.intake.times import TimeReader
 from lapse_schemas import limits
 from lapse_schemas.definitions import Commands, Subscription
-from lapse_schemas.definitions.events import EpochUnit
 from lapse_schemas.errors import did_you_mean
 from lapse_schemas.expressions import (
     Evaluate,
@@ -20,18 +20,38 @@ from lapse_schemas.expressions import (
     decode,
     encode,
     encode_canonical,
+    fields_named,
     is_true,
 )
-from lapse_schemas.messages import Command
+from lapse_schemas.messages import Command, Record
 from lapse_schemas.units import MICROSECOND
-from lapse_schemas.zones import parse_zone
 
 _decode_command = msgspec.json.Decoder(Command).decode
 
 
+Outcome = Instruction | Refused | None  # None if the record is passed over
+
+
 class Parser(ABC):
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    async def parse_all(self, records: Sequence[Record], stream: int) -> list[Outcome]:
+        """It raises only RegistryUnavailable."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(records):
+            try:
+                for place in range(len(outcomes), len(records)):
+                    try:
+                        outcomes.append(self.parse(records[place], stream))
+                    except Refused as refused:
+                        outcomes.append(refused)
+            except SchemaNeeded as needed:
+                await self._registry.fetch(needed.id, records[len(outcomes)].timestamp)
+        return outcomes
+
     def parse(self, record: Record, stream: int) -> Instruction | None:
-        """None if the record is to be passed over. It raises only Refused."""
+        """None if the record is to be passed over. It raises only Refused and SchemaNeeded."""
         try:
             return self._parse(record, stream)
         except msgspec.ValidationError as error:
@@ -50,11 +70,13 @@ class Parser(ABC):
 
 
 class CommandParser(Parser):
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, registry: Registry) -> None:
+        super().__init__(registry)
+        self._times = TimeReader()
         self._allowed = set(commands.allow)
 
     def _parse(self, record: Record, stream: int) -> Instruction:
-        command, identity = _open_command(record)
+        command, identity = _open_command(record, self._registry)
         action, op, key = command.action, command.op.strip().lower(), _key(command.key)
         if action not in self._allowed:
             cure = did_you_mean(action, self._allowed)
@@ -64,46 +86,67 @@ class CommandParser(Parser):
             return Instruction(action, key, stream, record.timestamp, id)
         if op != "set":
             raise Refused("invalid", f'`op` is {command.op!r:.60}. Write "set" or "cancel".')
-        at, payload = _time(command.at), _payload(bytes(command.payload))
+        at, payload = _time(self._times, command.at), _payload(bytes(command.payload))
         return Instruction(action, key, stream, record.timestamp, id, at, at, payload)
 
 
-def _open_command(record: Record) -> tuple[Command, object]:
-    value = records.content(record)
+def _open_command(record: Record, registry: Registry) -> tuple[Command, object]:
+    value = records.content(record, registry)
     event = records.as_binary_event(record, value) if record.headers else None
     try:
         command = _decode_command(value)
     except msgspec.ValidationError:
-        if not (event := records.as_structured_event(value, decode(value))):
-            raise
-        command = _decode_command(event.data)
+        value = records.unwrapped(value)
+        if structured := records.as_structured_event(value, decode(value)):
+            event, value = structured, records.unwrapped(structured.data or b"null")
+        command = _decode_command(value)
     return command, event.identity if event and command.id is None else command.id
 
 
 class SubscriptionParser(Parser):
-    def __init__(self, subscription: Subscription) -> None:
+    def __init__(self, subscription: Subscription, registry: Registry) -> None:
         def compiled(text: str | None) -> Evaluate | None:
-            return compile_expression(text) if text else None
+            return self._compile(text) if text else None
 
+        super().__init__(registry)
+        self._kafka: dict[str, object] = {}  # of the record that is being parsed
+        self._named_with_kafka: set[str] = set()
         self._subscription = subscription
         self._action = subscription.action
         self._sets = subscription.sets
-        self._key = compile_expression(subscription.key)
+        self._key = self._compile(subscription.key)
         self._set_when = compiled(subscription.set_when)
         self._cancel_when = compiled(subscription.cancel_when)
         self._at = compiled(subscription.at)
         self._payload = compiled(subscription.payload)
         self._id = compiled(subscription.id)
         self._after = subscription.after // MICROSECOND if subscription.after else 0
-        self._unit = subscription.unit
-        self._zone = parse_zone(subscription.zone) if subscription.zone else None
+        self._times = TimeReader(subscription)
+        self._tombstones_may_cancel = all(
+            text and "kafka" in fields_named(text)
+            for text in (subscription.key, subscription.cancel_when)
+        )
+
+    def _compile(self, text: str) -> Evaluate:
+        """Only an expression that names `kafka` is given it, so that `@` is the event alone."""
+        evaluate, fields = compile_expression(text), fields_named(text)
+        if "kafka" not in fields:
+            return evaluate
+        self._named_with_kafka |= fields
+        return lambda event: evaluate(
+            {"kafka": self._kafka, **(event if isinstance(event, dict) else {})}
+        )
 
     def _parse(self, record: Record, stream: int) -> Instruction | None:
-        event, identity = records.open_event(record)
-        if event is None:
+        event, identity = records.open_event(record, self._registry)
+        if event is None and not self._tombstones_may_cancel:
             return None
+        if named := self._named_with_kafka:
+            self._kafka = records.describe(record, self._registry, with_key="key" in named)
         cancels = self._cancel_when is not None and is_true(self._cancel_when(event))
-        if not (cancels or (is_true(self._set_when(event)) if self._set_when else self._sets)):
+        if not cancels and (
+            event is None or not (is_true(self._set_when(event)) if self._set_when else self._sets)
+        ):
             return None
         if self._id:
             identity = self._id(event)
@@ -112,7 +155,7 @@ class SubscriptionParser(Parser):
         if cancels:
             return Instruction(self._action, key, stream, stamp, id)
         if self._at:
-            at = deadline = _time(self._at(event), self._unit, self._zone)
+            at = deadline = _time(self._times, self._at(event))
         elif stamp <= 0:
             raise Refused("invalid", "The record has no timestamp for `after` to count from.")
         else:
@@ -121,6 +164,12 @@ class SubscriptionParser(Parser):
                 deadline = _hash(encode_canonical(event))
         payload = _payload(encode(self._payload(event))) if self._payload else None
         return Instruction(self._action, key, stream, stamp, id, at, deadline, payload)
+
+
+def parser_for(definition: Commands | Subscription, registry: Registry) -> Parser:
+    if isinstance(definition, Commands):
+        return CommandParser(definition, registry)
+    return SubscriptionParser(definition, registry)
 
 
 def _hash(content: bytes) -> int:
@@ -142,9 +191,9 @@ def _key(key: object) -> str:
     return key
 
 
-def _time(written: object, unit: EpochUnit | None = None, zone: ZoneInfo | None = None) -> int:
+def _time(times: TimeReader, written: object) -> int:
     try:
-        return read_time(written, unit, zone)
+        return times.read(written)
     except ValueError as error:
         raise Refused("invalid", f"`at` is {_shown(written)}, which {error}.") from None
 

@@ -40,7 +40,7 @@ async def keep_in_line(
 
 
 async def resume(node: Node) -> float | None:
-    if not node.owns("postponed"):
+    if not node.owns("postponed", needs_kafka=True):
         return None
     waiting = await store.next_up(node.db, AT_ONCE)
     untried = [timer for timer, tries in waiting.items() if not tries]

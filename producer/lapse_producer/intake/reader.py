@@ -1,19 +1,19 @@
 """One definition's member of its consumer group."""
 
 import asyncio
-import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka.errors import IllegalStateError, KafkaError, OffsetOutOfRangeError
+from prometheus_client import Counter
 
 from lapse_producer.intake import starts
 from lapse_producer.intake.batch import Batch
-from lapse_producer.intake.parsers import CommandParser, Parser, SubscriptionParser
-from lapse_producer.intake.records import Record
+from lapse_producer.intake.parsers import Parser, parser_for
+from lapse_producer.intake.registry import Registry, RegistryUnavailable
 from lapse_runtime import kafka, metrics
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.kafka import topics
@@ -26,20 +26,23 @@ from lapse_runtime.store.catalog_lock import StaleCatalog
 from lapse_runtime.store.streams import Overtaken, Place
 from lapse_schemas.definitions import Commands, Ref, Subscription
 from lapse_schemas.errors import Unavailable
+from lapse_schemas.messages import Record
 
 RECORDS_AT_ONCE = 12_000
 WRITERS = 3  # PostgreSQL writes some batches while the next is prepared
 QUEUED = 3  # batches for each writer
 CHECK_INTERVAL = 1.0
 STUCK_AFTER = 30.0
+LONGEST_REGISTRY_PAUSE = 5.0
 
 _OPTIONS = {
     "isolation_level": "read_committed",
     "max_partition_fetch_bytes": 128 * 1024,  # so that one poll has work for every writer
     "max_poll_records": RECORDS_AT_ONCE,
-    "metadata_max_age_ms": 60_000,  # it lists every topic; ours are watched more closely
+    "auto_offset_reset": "none",  # so that we hear of records that retention has removed
     "heartbeat_interval_ms": 500,
 }
+LOST = Counter("lapse_lost_records", "Offsets that Kafka removed unread.", ["topic"])
 _lags: dict[str, dict[Ref, int]] = {}
 
 
@@ -48,8 +51,11 @@ class _TopicsChanged(Exception):
 
 
 class Reader:
-    def __init__(self, node: Node, definition: Ref, names: frozenset[str]) -> None:
+    def __init__(
+        self, node: Node, registry: Registry, definition: Ref, names: frozenset[str]
+    ) -> None:
         self._node = node
+        self._registry = registry
         self._definition = definition
         self._names = names
 
@@ -62,7 +68,7 @@ class Reader:
         try:
             async with kafka.consumer(node.settings, group, **_OPTIONS) as consumer:
                 found = await self._find_topics(consumer)
-                member = _Member(node, self._definition, consumer, found)
+                member = _Member(node, self._registry, self._definition, consumer, found)
                 async with running(member.read()):
                     while True:
                         await asyncio.sleep(CHECK_INTERVAL)
@@ -96,9 +102,16 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
     """Whatever goes wrong with a batch, the cure is the same: go back to the stored offsets."""
 
     def __init__(
-        self, node: Node, definition: Ref, consumer: AIOKafkaConsumer, found: dict[str, Topic]
+        self,
+        node: Node,
+        registry: Registry,
+        definition: Ref,
+        consumer: AIOKafkaConsumer,
+        found: dict[str, Topic],
     ) -> None:
         self._node = node
+        self._registry = registry
+        self._registry_failures = 0
         self._definition = definition
         self._consumer = consumer
         self._topics = found
@@ -115,21 +128,44 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._must_rewind = True
+        for partition in assigned:  # or the consumer would ask the group where to start
+            self._consumer.seek(partition, self._places.get(partition, Place(0, 0)).offset)
 
     async def read(self) -> None:
         if not self._topics:
             return
         parser, revision = await self._rewind()
-        # By pattern: subscribing to a name would create the topic again once it is deleted.
-        pattern = f"({'|'.join(map(re.escape, self._topics))})$"
-        self._consumer.subscribe(pattern=pattern, listener=self)
+        self._consumer.subscribe(list(self._topics), listener=self)
         async with running(*map(self._write, self._queues)):
             while True:
-                fetched = await self._consumer.getmany(timeout_ms=250)
-                if self._must_rewind or revision != self._node.catalog.revision:
-                    parser, revision = await self._rewind()
-                elif fetched:
-                    await self._dispatch(fetched, parser, revision)
+                try:
+                    fetched = await self._consumer.getmany(timeout_ms=250)
+                    if not self._must_rewind and revision == self._node.catalog.revision:
+                        await self._dispatch(fetched, parser, revision)
+                        continue
+                except OffsetOutOfRangeError as error:
+                    await self._skip_to_oldest(error.args[0])
+                except RegistryUnavailable as error:
+                    await self._wait_for_registry(error)
+                parser, revision = await self._rewind()
+
+    async def _skip_to_oldest(self, refused: Mapping[TopicPartition, int]) -> None:
+        """Kafka no longer has these offsets: retention has passed them, or the log was cut back."""
+        await self._rewind()
+        for partition, oldest in (await self._consumer.beginning_offsets(list(refused))).items():
+            place = self._places[partition]
+            if place.offset == refused[partition] and await streams.skip(
+                self._node.db, place, oldest
+            ):
+                where = {"topic": partition.topic, "partition": partition.partition}
+                log.error("an offset is gone", **where, offset=place.offset, oldest=oldest)
+                LOST.labels(partition.topic).inc(max(0, oldest - place.offset))
+
+    async def _wait_for_registry(self, error: RegistryUnavailable) -> None:
+        self._node.broken.report(self._definition, "registry", f"Its records wait. {error}")
+        self._registry_failures += 1
+        self._progressed = time.monotonic()  # a new consumer would not help
+        await asyncio.sleep(min(0.25 * self._registry_failures, LONGEST_REGISTRY_PAUSE))
 
     async def _rewind(self) -> tuple[Parser, int]:
         for queue in self._queues:
@@ -148,26 +184,38 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def _parser(self) -> Parser:
         definition = self._node.catalog.definitions.get(self._definition)
         if self._definition.kind == "commands":
-            return CommandParser(definition if isinstance(definition, Commands) else Commands())
+            commands = definition if isinstance(definition, Commands) else Commands()
+            return parser_for(commands, self._registry)
         if not (
             isinstance(definition, Subscription)
             and definition.enabled
             and self._topics.keys() <= set(definition.topics)
         ):
             raise _TopicsChanged  # this reader is about to be stopped
-        return SubscriptionParser(definition)
+        return parser_for(definition, self._registry)
 
     async def _dispatch(
         self, fetched: Mapping[TopicPartition, Sequence[Record]], parser: Parser, revision: int
     ) -> None:
+        # A position is past transaction markers and aborted records too. Storing it keeps them
+        # from counting as unread, or once retention has removed them, as lost.
+        positions = {
+            each: await self._consumer.position(each) for each in self._consumer.assignment()
+        }
         for writer, queue in enumerate(self._queues):
             batch = Batch(self._node, self._definition, parser, revision)
-            for partition, records in fetched.items():
-                if (place := self._places[partition]).stream % WRITERS == writer:
-                    self._places[partition] = batch.add(place, records)
+            for partition, reached in positions.items():
+                place = self._places[partition]
+                if place.stream % WRITERS == writer and reached > place.offset:
+                    self._places[partition] = await batch.add(
+                        place, fetched.get(partition, ()), reached
+                    )
                     await asyncio.sleep(0)  # the scans share this event loop
             if batch.steps:
                 await queue.put(batch)
+        if fetched:
+            self._registry_failures = 0
+            self._node.broken.clear(self._definition, "registry")
 
     async def _write(self, queue: asyncio.Queue[Batch]) -> NoReturn:
         broken = self._node.broken

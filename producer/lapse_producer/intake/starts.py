@@ -2,7 +2,6 @@
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from lapse_runtime.kafka import topics
 from lapse_runtime.kafka.topics import Topic
 from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store import streams
@@ -19,11 +18,12 @@ async def find_places(
     for name, topic in existing.items():
         if not (feed := feeds.get(name)):
             raise Unavailable(f"The topic {name} is no longer subscribed to.")
-        places = await streams.places(db, feed, topic.id)
+        topic_id = await streams.identify(db, feed, topic.id)
+        places = await streams.places(db, feed, topic_id)
         if new := sorted(set(range(topic.partitions)) - places.keys()):
             starts = await _starts(consumer, name, new, feed.since)
-            await streams.begin(db, feed, topic.id, starts)
-            places = await streams.places(db, feed, topic.id)
+            await streams.begin(db, feed, topic_id, starts)
+            places = await streams.places(db, feed, topic_id)
         found |= {TopicPartition(name, partition): place for partition, place in places.items()}
     return found
 
@@ -34,7 +34,6 @@ async def _starts(
     if since is None:
         return dict.fromkeys(numbers, 0)
     partitions = [TopicPartition(topic, number) for number in numbers]
-    await topics.refresh(consumer)
     ends = await consumer.end_offsets(partitions)  # first, or a record could slip in between
     firsts = await consumer.offsets_for_times(dict.fromkeys(partitions, since))
     return {each.partition: firsts[each].offset if firsts[each] else ends[each] for each in ends}

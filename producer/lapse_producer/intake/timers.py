@@ -119,7 +119,7 @@ async def find_unstorable(
 
 
 async def forget(node: Node) -> float | None:
-    if not node.owns("event memory"):
+    if not node.owns("event memory", needs_kafka=True):
         return None
     window = node.settings.event_memory
     for page in range(0, await store.count_memory_pages(node.db), _PAGES_AT_ONCE):

@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaError
 
 from lapse_runtime import kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
+from lapse_runtime.kafka import topics
 from lapse_runtime.logs import log
 from lapse_runtime.loops import repeat, running, within
 from lapse_runtime.postgres import errors
@@ -183,7 +184,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             await asyncio.sleep(CHECK_INTERVAL)
             await self.commit()
-            if not await within(PATIENCE, self._reader.topics()) >= {topic}:
+            if not await within(PATIENCE, topics.describe(self._in_group, [topic])):
                 raise Unavailable(f"The topic {topic} was deleted.")
             with suppress(KafkaError, TimeoutError):  # as when the assignment changes
                 now = await within(PATIENCE, self._positions())

@@ -52,7 +52,7 @@ class Node:
     def problems(self) -> dict[str, str]:
         return {name: problem for name, check in self.checks.items() if (problem := check())}
 
-    def owns(self, duty: object) -> bool:
+    def owns(self, duty: object, *, needs_kafka: bool = False) -> bool:
         """Whether this producer is the one, of those alive, to do `duty`.
 
         Two may briefly both think so. That costs duplicate work, never correctness.
@@ -61,7 +61,11 @@ class Node:
         def rank(name: str) -> bytes:
             return hashlib.blake2b(f"{name} {duty}".encode(), digest_size=8).digest()
 
-        producers = [peer for peer in self.heartbeat.peers if peer.scans]
+        producers = [
+            peer
+            for peer in self.heartbeat.peers
+            if peer.scans and (peer.has_kafka or not needs_kafka)
+        ]
         if isinstance(duty, SourceId):
             producers = [each for each in producers if self.workers_for(duty, each)] or producers
         return max((each.name for each in producers), key=rank, default=None) == self.name

@@ -12,8 +12,9 @@ from aiokafka.errors import (
 )
 from aiokafka.protocol.metadata import MetadataRequest
 
+from lapse_runtime.kafka import tls, tokens
 from lapse_runtime.postgres import errors
-from lapse_schemas.errors import Invalid, Mistake, Unavailable
+from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings, revealed
 
 _CURES = {
@@ -22,38 +23,21 @@ _CURES = {
     ),
     SaslAuthenticationFailed: "Check LAPSE_KAFKA_USERNAME and LAPSE_KAFKA_PASSWORD.",
     UnsupportedSaslMechanismError: "Set LAPSE_KAFKA_SASL_MECHANISM to one that the brokers offer.",
+    tokens.CredentialsRefused: "Check the LAPSE_KAFKA_OAUTH_* settings.",
 }
 
 
 def options(settings: Settings) -> dict[str, Any]:
-    protocol = settings.kafka_protocol()
+    protocol, mechanism = settings.kafka_protocol(), settings.kafka_mechanism()
+    has_tokens = mechanism == "oauthbearer"
     return {
         "security_protocol": protocol.upper(),
-        "ssl_context": _tls(settings) if protocol.endswith("ssl") else None,
-        "sasl_mechanism": settings.kafka_sasl_mechanism.upper(),
+        "ssl_context": tls.for_brokers(settings) if protocol.endswith("ssl") else None,
+        "sasl_mechanism": mechanism.upper(),
+        "sasl_oauth_token_provider": tokens.provider(settings) if has_tokens else None,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": revealed(settings.kafka_password),
     }
-
-
-def _tls(settings: Settings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
-    except OSError:
-        cure = "must be a readable file of PEM certificates. Convert a JKS or PKCS #12 store."
-        raise Invalid(Mistake("", "LAPSE_KAFKA_CA_FILE", cure)) from None
-    if settings.kafka_cert_file:
-        # Without any password, OpenSSL would ask for one on the terminal.
-        password = revealed(settings.kafka_key_password) or ""
-        try:
-            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password)
-        except OSError:
-            cure = (
-                "must be a readable PEM certificate, with its key in the same file or in "
-                "LAPSE_KAFKA_KEY_FILE. An encrypted key needs LAPSE_KAFKA_KEY_PASSWORD."
-            )
-            raise Invalid(Mistake("", "LAPSE_KAFKA_CERT_FILE", cure)) from None
-    return context
 
 
 async def why_unreachable(settings: Settings) -> Exception:
@@ -73,10 +57,14 @@ async def why_unreachable(settings: Settings) -> Exception:
         problem = errors.error_text(error).rstrip(".")
         if cure := _CURES.get(type(error)):
             return Unavailable(f"Cannot log in to Kafka at {host}:{port}: {problem}. {cure}")
-        if isinstance(error, KafkaError | ssl.SSLError | ConnectionResetError):
+        hung_up = isinstance(error, KafkaError | ssl.SSLError | ConnectionResetError)
+        if hung_up and not isinstance(error, tokens.NoToken):
+            # aiokafka does not notice that a token was refused until the broker hangs up.
+            has_tokens = settings.kafka_mechanism() == "oauthbearer"
+            doubt = "accepts the token" if has_tokens else "wants LAPSE_KAFKA_CERT_FILE"
             problem = (
                 f"it hung up on a client that spoke {settings.kafka_protocol().upper()}. Check "
-                "LAPSE_KAFKA_SECURITY_PROTOCOL, and whether it wants LAPSE_KAFKA_CERT_FILE"
+                f"LAPSE_KAFKA_SECURITY_PROTOCOL, and whether it {doubt}"
             )
     unreachable: Exception = KafkaConnectionError(f"{host}:{port}: {problem}")
     return unreachable

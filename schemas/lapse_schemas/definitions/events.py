@@ -17,6 +17,7 @@ EpochUnit = Literal["s", "ms", "us", "ns"]
 
 class Commands(Definition):
     allow: list[Name] = []
+    max_wait: Duration | None = None  # how long a due timer waits for unread events
 
     def actions(self) -> Iterator[tuple[str, str]]:
         return (("allow", action) for action in self.allow)
@@ -32,9 +33,12 @@ class Subscription(Definition):
     after: Duration | None = None
     unit: Annotated[EpochUnit | None, LowerCase] = None
     zone: Zone | None = None
+    numbers: Annotated[Literal["utc", "local"] | None, LowerCase] = None
+    allow_before_1980: bool = False
     payload: Expression | None = None
     id: Expression | None = None
     allow_repeats: bool = False
+    max_wait: Duration | None = None
     enabled: bool = True
     description: Label = ""
 
@@ -47,8 +51,19 @@ class Subscription(Definition):
             yield "after", "cannot go with `at`. Keep one."
         if not self.sets and (self.set_when or self.payload or not self.cancel_when):
             yield "at", 'is required to set timers, or else `after`, such as "15m".'
-        for field in ("unit", "zone"):
+        for field in ("unit", "zone", "allow_before_1980"):
             if getattr(self, field) and not self.at:
                 yield field, "needs `at`."
+        if self.unit and self.zone and not self.numbers:
+            yield (
+                "numbers",
+                'is required with both `unit` and `zone`. Write "utc" if a number counts from 1970 '
+                'in UTC, or "local" if it counts on the clock of `zone`, as Debezium writes a '
+                "`timestamp` column.",
+            )
+        if self.numbers and not self.unit:
+            yield "numbers", "needs `unit`."
+        if self.numbers == "local" and not self.zone:
+            yield "numbers", 'needs `zone` to be "local".'
         if self.allow_repeats and self.after is None:
             yield "allow_repeats", "needs `after`."

@@ -2,6 +2,7 @@
 
 from lapse.operations.reports.doctor.finding import Findings, ok, problem, warning
 from lapse_runtime import kafka
+from lapse_runtime.kafka.topics import Topic, describe_each
 from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store.catalog import Catalog
 from lapse_schemas.definitions.events import Subscription
@@ -14,10 +15,17 @@ async def check_own_topics(db: Database) -> Findings:
         yield ok("LAPSE_KAFKA_BROKERS is not set, which suits `lapse standalone` only.")
         return
     async with kafka.admin(settings) as admin:
-        # All of them, since asking for a topic by name would create it.
+        described = await describe_each(admin, kafka.partitions_wanted(settings))
+        # All of them, since aiokafka's way of asking for one by name would create it.
         topics = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}
-        replicas = await kafka.replicas_wanted(settings, admin)
+        replicas = kafka.replicas_wanted(settings, admin)
     yield ok(f"Connected to Kafka over {settings.kafka_protocol().upper()}.")
+    if any(isinstance(each, Topic) and not each.id for each in described.values()):
+        yield warning(
+            "These brokers have no topic ids, so a topic that is deleted and made again may be "
+            "taken for the old one, and its first records missed.",
+            "When you replace a topic, delete its subscription and apply it again.",
+        )
     for name, wanted in kafka.partitions_wanted(settings).items():
         if not (partitions := topics.get(name)):
             yield problem(
