@@ -26,7 +26,7 @@ async def channel():
             channel.messages.append((await request.json())["text"].replace("\u200b", ""))
         else:
             channel.refused += 1
-        return web.Response(status=channel.status)
+        return web.Response(status=channel.status, headers={"retry-after": "7"})
 
     app = web.Application()
     app.router.add_post("/hush", receive)
@@ -113,6 +113,26 @@ async def test_faults_are_coalesced_and_outlast_an_outage_of_the_webhook(api, sh
     assert await one_pass("2h") == ""
 
 
+async def test_a_webhook_that_refuses_is_tried_ever_less_often(api, shop, channel):
+    alerts, rests = Alerts(webhook=channel.url, settle="0s"), []
+    await add_failures(shop, 1)
+    await note_faults(shop.db, alerts)
+    channel.status = 429
+    for _ in range(9):
+        await shop.sql.execute("UPDATE lapse.alert_turn SET next_at = now()")
+        await send_news(api.node, alerts)
+        rests.append(await shop.sql.fetchval("SELECT next_at - tried_at FROM lapse.alert_turn"))
+    least = [7, 7, 12, 24, 48, 96, 192, 300, 300]  # Retry-After asks for 7
+    assert all(0 <= rest.seconds - each < 30 for rest, each in zip(rests, least, strict=True))
+    await send_news(api.node, alerts)
+    assert channel.refused == 9
+
+    channel.status = 200
+    await shop.apply(f'[alerts]\nwebhook = "{channel.url}"')
+    await send_news(api.node, alerts)
+    assert len(channel.messages) == 1
+
+
 def test_users_text_cannot_mention_link_or_format():
     text = quoted("<!channel> <@U1> @here #ops\n`*b*` <http://a.example|c> www.example.com & 한글")
     assert not re.search(r"[<>\n`]|[@#.]\w|://", text[1:-1])
@@ -122,7 +142,11 @@ def test_users_text_cannot_mention_link_or_format():
 def test_a_flood_of_faults_is_one_short_message():
     news = [News("broken", f"s{n}", "e" * 2_000, 1, True, False) for n in range(10_000)]
     text = compose("lapse", news)["text"]
-    assert len(text) < 4_000 and "9,988 more faults" in text
+    assert f"{10_001 - text.count(chr(10)):,} more faults" in text
+    for filler in "e", "&", "\N{PARTY POPPER}", "a.b":
+        news = [News("parked", filler * 300, filler * 2_000, 10**12, True, True)] * 10_000
+        text = compose("l" * 50, news)["text"]
+        assert len(text.encode("utf-16-le")) <= 2 * 2_000 and "parked" in text
 
 
 def test_the_documented_settings_are_the_defaults():

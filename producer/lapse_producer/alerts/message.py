@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from lapse_runtime.store.alerts import News
 
 MOST_LINES = 12
-LONGEST_QUOTE = 200
+LONGEST_MESSAGE = 2_000  # Discord refuses more
+LONGEST_QUOTE = 400  # once it is escaped, so that any one line fits
+_ROOM_FOR_THE_COUNTS = 70
 
 _RAISED = {
     "parked": "{subject} has {size:,} parked, with no retries left. The last error: {detail}",
@@ -24,11 +26,20 @@ _RECOVERED = {
 
 
 def compose(namespace: str, news: Sequence[News]) -> dict[str, object]:
-    lines = [f"*Lapse* ({quoted(namespace)})", *map(_line, news[:MOST_LINES])]
-    if others := news[MOST_LINES:]:
+    lines = [f"*Lapse* ({quoted(namespace)})"]
+    for line in map(_line, news[:MOST_LINES]):
+        if _length("\n".join([*lines, line])) > LONGEST_MESSAGE - _ROOM_FOR_THE_COUNTS:
+            break
+        lines.append(line)
+    if others := news[len(lines) - 1 :]:
         over = sum(each.is_over for each in others)
         lines.append(f"And {len(others) - over:,} more faults and {over:,} more recoveries.")
     return {"text": "\n".join(lines), "parse": "none", "unfurl_links": False, "unfurl_media": False}
+
+
+def _length(text: str) -> int:
+    """In UTF-16 units, which is the most that any service counts."""
+    return len(text.encode("utf-16-le")) // 2
 
 
 def _line(news: News) -> str:
@@ -47,7 +58,12 @@ def quoted(text: str) -> str:
     or host name, which an invisible space breaks up.
     """
     line = " ".join(text.replace("`", "'").split())
-    if len(line) > LONGEST_QUOTE:
-        line = f"{line[:LONGEST_QUOTE]}\N{HORIZONTAL ELLIPSIS}"
-    inert = re.sub(r"[@#]|:(?=//)|\.(?=\w)", "\\g<0>\N{ZERO WIDTH SPACE}", line)
-    return f"`{html.escape(inert, quote=False)}`"
+    kept = line[:LONGEST_QUOTE]
+    while _length(inert := _inert(kept)) > LONGEST_QUOTE:
+        kept = kept[: len(kept) * 9 // 10]
+    return f"`{inert}`" if kept == line else f"`{inert}\N{HORIZONTAL ELLIPSIS}`"
+
+
+def _inert(text: str) -> str:
+    broken_up = re.sub(r"[@#]|:(?=//)|\.(?=\w)", "\\g<0>\N{ZERO WIDTH SPACE}", text)
+    return html.escape(broken_up, quote=False)

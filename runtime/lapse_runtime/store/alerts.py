@@ -46,7 +46,17 @@ WITH told AS (
 UPDATE lapse.alert SET told_at = now(), told_size = told.size FROM told
 WHERE (alert.kind, alert.subject) = (told.kind, told.subject) AND NOT is_over
 """
-_NEXT_TURN = "UPDATE lapse.alert_turn SET next_at = now() + $1::interval"
+# After a refusal, an edit of `[alerts]` is tried at once.
+_TAKE_TURN = """
+UPDATE lapse.alert_turn SET next_at = now() + $1::interval, tried_at = now()
+WHERE next_at <= now()
+   OR refusals > 0 AND tried_at < (SELECT updated_at FROM lapse.definition WHERE kind = 'alerts')
+RETURNING refusals
+"""
+_END_TURN = """
+UPDATE lapse.alert_turn SET next_at = now() + $1::interval, refusal = $2,
+                            refusals = CASE WHEN $2::text IS NULL THEN 0 ELSE refusals + 1 END
+"""
 
 
 class Fault(NamedTuple):
@@ -81,13 +91,23 @@ async def news(db: Database, settle: timedelta) -> list[News]:
     return [News(*row) for row in await db.fetch(_NEWS, settle)]
 
 
-async def take_turn(db: Database, length: timedelta) -> bool:
-    """Whether this producer may send the fleet's next message, and has `length` to do so."""
-    return bool(await db.execute(f"{_NEXT_TURN} WHERE next_at <= now()", length))
+async def last_refusal(db: Database) -> str | None:
+    refusal: str | None = await db.fetchval("SELECT refusal FROM lapse.alert_turn")
+    return refusal
+
+
+async def take_turn(db: Database, length: timedelta) -> int | None:
+    """None unless this producer may send the next message; then, how often it was refused."""
+    refusals: int | None = await db.fetchval(_TAKE_TURN, length)
+    return refusals
+
+
+async def note_refusal(db: Database, refusal: str, rest: timedelta) -> None:
+    await db.execute(_END_TURN, rest, refusal)
 
 
 async def end_turn(db: Database, told: Sequence[News], rest: timedelta) -> None:
     fields = "kind", "subject", "size", "is_over"
     async with db.transaction() as session:
         await session.execute(_TOLD, *([getattr(each, name) for each in told] for name in fields))
-        await session.execute(_NEXT_TURN, rest)
+        await session.execute(_END_TURN, rest, None)
