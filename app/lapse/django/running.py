@@ -12,6 +12,15 @@ from lapse_schemas.firing import Firing
 
 class DjangoJobs(Jobs):
     alias = DEFAULT_DB_ALIAS
+    _is_under_test = False
+
+    def prepare_for_test(self) -> None:
+        self._is_under_test = True
+        if connections[self.alias].in_atomic_block:
+            raise LapseError(
+                "Lapse cannot see rows that the test has not committed. Use "
+                "@pytest.mark.django_db(transaction=True), or TransactionTestCase."
+            )
 
     def discover(self) -> None:
         autodiscover_modules("jobs")
@@ -42,6 +51,8 @@ class DjangoJobs(Jobs):
                 self.finish(connections[self.alias], token)
         finally:
             close_old_connections()
+            if self._is_under_test:  # an open one would keep the test database from being dropped
+                connections.close_all()
 
 
 def _replace_dead_connections() -> None:

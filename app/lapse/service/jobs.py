@@ -3,20 +3,16 @@
 import asyncio
 import inspect
 import logging
-import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from lapse import drivers
 from lapse_schemas.firing import Firing
-
-if TYPE_CHECKING:
-    from lapse_schemas.settings import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 DEFAULT_AT_ONCE = 4
@@ -54,6 +50,9 @@ class Jobs(ABC):
     def discover(self) -> None:  # noqa: B027
         """Import the modules that register handlers, where the framework knows them."""
 
+    def prepare_for_test(self) -> None:  # noqa: B027
+        """Called when a sandbox is made for these jobs."""
+
     def action(
         self, name: str, *, transactional: bool = True, at_once: int = DEFAULT_AT_ONCE
     ) -> Callable[[Function], Function]:
@@ -88,26 +87,14 @@ class Jobs(ABC):
     def finish(self, conn: Any, token: str) -> Any:
         return drivers.call(conn, self.namespace, "SELECT lapse.finish($1::text)", token)
 
-    def settings(self) -> "Settings":
-        """Imported late, since a web process that only sets timers has no use for pydantic."""
-        from pydantic import SecretStr
-
-        from lapse_schemas.settings import Settings
-
-        given: dict[str, Any] = {"namespace": self.namespace} if self.namespace else {}
-        if url := os.environ.get("LAPSE_JOBS_DATABASE_URL"):
-            return Settings(database_url=SecretStr(url), **given)
-        return Settings(
-            database_url=SecretStr(self.database_url()), database_password=None, **given
-        )
-
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run jobs while the block does, as in an ASGI lifespan. Leaving it drains them."""
+        # Imported late, since a web process that only sets timers has no use for it.
         from lapse.service.runner import Runner
 
         self.discover()
-        async with Runner(self, self.settings()).running():
+        async with Runner(self).running():
             yield
 
     def run(self) -> None:

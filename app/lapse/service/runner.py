@@ -6,9 +6,10 @@ import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import asyncpg
+from pydantic import SecretStr
 
 from lapse.service import attempts
 from lapse.service.jobs import Jobs
@@ -28,8 +29,16 @@ REPORT_TRIES = 30  # a second apart; after that, the attempt's lease runs out in
 log = logging.getLogger("lapse")
 
 
+def settings_for(url: str, namespace: str | None) -> Settings:
+    """Settings for an address that is whole, so LAPSE_DATABASE_PASSWORD is not meant for it."""
+    given: dict[str, Any] = {"namespace": namespace} if namespace else {}
+    return Settings(database_url=SecretStr(url), database_password=None, **given)
+
+
 class Runner:
-    def __init__(self, jobs: Jobs, settings: Settings) -> None:
+    def __init__(self, jobs: Jobs) -> None:
+        url = os.environ.get("LAPSE_JOBS_DATABASE_URL") or jobs.database_url()
+        settings = settings_for(url, jobs.namespace)
         self._jobs = jobs
         self._name = f"{socket.gethostname().split('.')[0][-40:]}-{os.getpid()}"
         self._db = Database(settings, self._name, size=2)

@@ -1,4 +1,4 @@
-"""Running a handler in a test, without a fleet."""
+"""Running one handler in a test, with no definitions and no claim."""
 
 import uuid
 from contextlib import nullcontext
