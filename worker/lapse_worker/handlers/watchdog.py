@@ -18,7 +18,7 @@ from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
 from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import fleet, leases, setbacks
+from lapse_runtime.store import fleet, leases, own_locks, setbacks
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.hints import SourceId
 from lapse_schemas.units import format_duration
@@ -94,6 +94,7 @@ class Watchdog:
         if claims is not self._blocker or not was_stuck:
             await self._single_out(session, activity, claims)
         elif activity and claims:
+            await self._break_own_lock(session, activity, claims)
             await self._enforce_timeout(session, activity, claims)
         who = f"{claims[0].key!r} has" if claims else "A hook or a background task has"
         subject = str(activity.source) if activity and claims else node.name
@@ -111,6 +112,17 @@ class Watchdog:
         await setbacks.narrow_starts(session, self._node.name, record, rows)
         if source and record:
             await setbacks.note(session, source, rows, "blocking", "It blocked the event loop.")
+
+    async def _break_own_lock(
+        self, session: Session, activity: Activity, claims: Sequence[Claim]
+    ) -> None:
+        """A blocking call that waits for its own claim returns only when that transaction ends."""
+        if activity.own_backend and await own_locks.is_stalled(session, activity.own_backend):
+            rows, deaths = [claim.row for claim in claims], setbacks.DEATHS_TO_PARK
+            await setbacks.note(
+                session, activity.source, rows, "blocking", own_locks.CAUSE, deaths=deaths
+            )
+            await own_locks.end_transaction(session, activity.own_backend)
 
     async def _enforce_timeout(
         self, session: Session, activity: Activity, claims: Sequence[Claim]

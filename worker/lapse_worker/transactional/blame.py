@@ -72,6 +72,8 @@ async def _wait_for_lock(
     claim, last = attempt.claim, claimed.setbacks.get(str(attempt.claim.row))
     took = (attempt.ended - attempt.started) / SECOND - lock_waits.longest_wait(last)
     times, took = (last.times + 1, max(took, last.took)) if last else (1, max(took, 0))
+    if isinstance(attempt.result, lock_waits.Stalled):
+        took = 0  # it was idle, so no work is undone
     pause = lock_waits.pause_after(times, took)
     # Such as: while updating tuple (0,1) in relation "account". The rest may quote a row.
     place = (getattr(attempt.result, "context", None) or "").partition("\n")[0]

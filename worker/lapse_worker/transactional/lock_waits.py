@@ -7,7 +7,9 @@ from contextlib import suppress
 import asyncpg
 
 from lapse_runtime.postgres.pool import LOCK_WAIT, Database
+from lapse_runtime.store import own_locks
 from lapse_runtime.store.setbacks import Setback
+from lapse_schemas.firing import GiveUp
 
 LARGE_JOB = 0.05  # seconds of work before it met the lock
 LONGEST_WAIT = 3.0
@@ -46,3 +48,23 @@ async def give_way_if_harmful(
         while not await db.fetchval(_DOES_HARM, backend):
             await asyncio.sleep(LOCK_WAIT)
     interrupt(asyncpg.LockNotAvailableError("It gave way, so as not to hold up others"))
+
+
+class Stalled(asyncpg.LockNotAvailableError):
+    """A handler was idle while another connection, perhaps its own, waited for its claim."""
+
+
+async def give_way_if_stalled(
+    db: Database, backend: int, last: Setback | None, interrupt: Callable[[Exception], None]
+) -> None:
+    """The first time, it may be the application that waits. The second time, it is the handler.
+
+    Then it is parked, since each try lets the other connection's write through once more.
+    """
+    while True:
+        await asyncio.sleep(own_locks.PATIENCE.total_seconds() / 4)
+        with suppress(Exception):  # if we cannot tell, `timeout` still ends it
+            if await own_locks.is_stalled(db, backend):
+                break
+    is_again = last and last.cause == own_locks.CAUSE
+    interrupt(GiveUp(own_locks.CAUSE) if is_again else Stalled(own_locks.CAUSE))

@@ -107,6 +107,11 @@ class Transaction:
                 self._node.db, claimed.backend, attempts.interrupt
             )
             self._afterwards.callback(asyncio.create_task(watching).cancel)
+        if binding.effect.runs_python:
+            watching = lock_waits.give_way_if_stalled(
+                self._node.db, claimed.backend, last, attempts.interrupt
+            )
+            self._afterwards.callback(asyncio.create_task(watching).cancel)
         # For rows alone, claiming them is most of the work.
         is_rows = binding.effect.batching.is_rows
         started = self._opened + self._overhead if is_rows else time.monotonic()
