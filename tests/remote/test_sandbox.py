@@ -142,6 +142,7 @@ async def test_a_real_installation_is_left_alone(fleet, database_url, file):
     assert await fleet.sql.fetchval("SELECT count(*) FROM lapse.definition") == 1
 
 
+@pytest.mark.slow
 def test_the_django_shop_passes_its_own_tests(database_url):
     result = subprocess.run(
         [

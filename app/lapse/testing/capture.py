@@ -7,7 +7,7 @@ from lapse_runtime.fleet.node import Node
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Action
 from lapse_schemas.firing import Firing
-from lapse_worker.dispatch.binding import Jobs
+from lapse_worker.dispatch.binding import Bindings
 from lapse_worker.effects import Inside, Outside, Remote
 from lapse_worker.handlers.app import App
 
@@ -17,7 +17,7 @@ class Sent(NamedTuple):
     firing: Firing
 
 
-class Capturing(Jobs):
+class Capturing(Bindings):
     def __init__(self, node: Node, app: App, webhooks: list[Sent], events: list[Sent]) -> None:
         super().__init__(node, app)
         self._captured_webhooks = webhooks

@@ -82,6 +82,7 @@ class _Sandbox:
         self._ahead = end - datetime.now(UTC)
         node = Node(self._settings, "test")
         node.heartbeat.me.handlers, node.heartbeat.me.has_kafka = list(self._app.handlers), True
+        node.heartbeat.me.vetoes = self._app.vetoes()
         effects = Capturing(node, self._app, self.webhooks, self.events)
         async with node.db, self._app.lifespan() if self._lifespan else nullcontext():
             last = await node.db.fetchval("SELECT coalesce(max(id), 0) FROM lapse.run")

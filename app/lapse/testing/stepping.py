@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from lapse.service import attempts
-from lapse.service.jobs import Jobs as ServiceJobs
+from lapse.service.jobs import Jobs
 from lapse.testing import database
 from lapse_producer.planner import plan_once
 from lapse_producer.scan.pages import BEGINNING, Stretch, read_page
@@ -17,11 +17,15 @@ from lapse_runtime.store.claims import Attempt
 from lapse_schemas.errors import LapseError
 from lapse_schemas.hints import Key, SourceId
 from lapse_schemas.units import from_micros, to_micros
-from lapse_worker.dispatch.binding import Jobs
+from lapse_worker.dispatch.binding import Bindings
+from lapse_worker.dispatch.capacity import Capacity
 from lapse_worker.dispatch.due_queue import QueuedBatch
-from lapse_worker.dispatch.source_loop import SourceLoop
+from lapse_worker.dispatch.source_loop import Shared, SourceLoop
+from lapse_worker.dispatch.starts import Starts
+from lapse_worker.dispatch.suspects import Suspects
 from lapse_worker.leased.keeper import LeaseKeeper
 from lapse_worker.remote.collecting import Collector
+from lapse_worker.transactional.session_changes import FunctionCache
 
 PAGE = 4_000
 MOST_STEPS = 5_000
@@ -43,11 +47,13 @@ class StoppedClock(Clock):
 
 
 class Stepper:
-    def __init__(self, node: Node, jobs: Jobs, services: Sequence[ServiceJobs]) -> None:
+    def __init__(self, node: Node, bindings: Bindings, services: Sequence[Jobs]) -> None:
         self._node = node
         self._clock = node.clock = StoppedClock()
-        self._jobs = jobs
-        self._keeper = LeaseKeeper(node)
+        self._shared = Shared(
+            *(node, bindings, LeaseKeeper(node), Capacity(node.db.size, lambda: 1)),
+            *(Starts(node), Suspects(), FunctionCache()),
+        )
         self._services = {action: each for each in services for action in each.handlers}
 
     async def run(self, start: datetime, end: datetime) -> None:
@@ -113,14 +119,15 @@ class Stepper:
 
     async def _claim(self, source: SourceId, keys: list[Key], dues: list[int]) -> None:
         """Hand keys to a worker's loop as a hint would, and wait until it is through with them."""
-        loop = SourceLoop(self._node, source, self._jobs, self._keeper)
+        loop = SourceLoop(self._shared, source)
         answered = asyncio.Event()
-        loop.hold(QueuedBatch("backlog", keys.copy, dues, answered.set))
+        loop.add(QueuedBatch("backlog", keys.copy, dues, answered.set))
         async with running(loop.run()):
             while not answered.is_set() or loop.chunks:
                 await asyncio.sleep(0.001)
                 if self._is_remote(source):
                     await self._serve(source.name, loop)
+        await self._shared.starts.flush()
         await self._node.broken.store()
         ours = "SELECT subject, error FROM lapse.trouble WHERE reporter = $1"
         if broken := await self._node.db.fetchrow(ours, self._node.name):
