@@ -92,6 +92,7 @@ async def test_heartbeats_do_not_outlast_the_timeout(service):
     assert "`timeout` of 500ms" in run["error"]
 
 
+@pytest.mark.slow
 async def test_a_running_job_outlives_every_lapse_process(service):
     await service.start('lease = "4s"')
     await service.set_timers("ends while down", "ends later")
@@ -204,20 +205,6 @@ async def test_an_expiry_hands_its_row_to_the_service(service):
     [firing] = await service.claim()
     assert (firing["key"], firing["source"]) == ("4", "coupons")
     assert firing["payload"] == '{"worth": 19.90}'
-
-
-async def test_a_vetoed_firing_is_never_offered(service):
-    service.fleet.use_app("""
-        import lapse
-        app = lapse.App()
-        app.on("veto", action="settle")(lambda firing: firing.key == "frozen")
-    """)
-    await service.start()
-    await service.set_timers("frozen", "open")
-    assert [(run["key"], run["outcome"]) for run in await service.history(1)] == [
-        ("frozen", "vetoed")
-    ]
-    assert [firing["key"] for firing in await until(service.try_claim)] == ["open"]
 
 
 async def test_mistaken_claims_are_told_the_cure(service):

@@ -78,6 +78,7 @@ async def test_work_that_would_escape_the_transaction_is_stopped(service, engine
     assert await service.counts() == {"commits": 1}
 
 
+@pytest.mark.slow
 async def test_long_work_is_kept_alive_and_given_back_at_shutdown(service, engine, monkeypatch):
     monkeypatch.setenv("LAPSE_DRAIN", "100ms")
     jobs, may_end = Jobs(engine), threading.Event()

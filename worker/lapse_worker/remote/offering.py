@@ -6,7 +6,7 @@ its flow control and the action's `rate` bound what waits here, as they do for a
 
 import asyncio
 import time
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from lapse_runtime import metrics
 from lapse_runtime.fleet.clock import SECOND
@@ -33,6 +33,13 @@ SLOWEST_LOOK = 0.25
 Question = tuple[object, ...]
 
 
+class _Weighed(NamedTuple):
+    offered: set[Key]
+    ended: list[Attempt]
+    unasked: list[Claim]  # their hooks have yet to be asked
+    left: list[Key]  # did not fit the batch's bytes
+
+
 class Offering(Executor):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
@@ -50,7 +57,7 @@ class Offering(Executor):
         round_ends = (node.clock.micros() // ROUND + 1) * ROUND
         self._weighing += len(chunk.keys)
         try:
-            offered, ended = await self._offer(binding, chunk.keys, round_ends + RENEWAL_MARGIN)
+            offered, ended = await self._offer(binding, chunk, round_ends + RENEWAL_MARGIN)
         finally:
             self._weighing -= len(chunk.keys)
             self._resources.wake()
@@ -68,15 +75,17 @@ class Offering(Executor):
             self._standing -= ours
 
     async def _offer(
-        self, binding: RemoteBinding, keys: list[Key], expires: int
+        self, binding: RemoteBinding, chunk: Chunk, expires: int
     ) -> tuple[set[Key], list[Attempt]]:
         """Return the timers that are on offer, and the attempts that ended before they began."""
         answers: dict[Question, Exception | None] = {}
-        offered, ended, unasked = await self._weigh(binding, keys, expires, answers)
+        offered, ended, unasked, left = await self._weigh(binding, chunk.keys, expires, answers)
+        self._queue.put_back(chunk, left)
         if unasked:  # Hooks run between two transactions, so that a slow one holds no lock.
             for claim in unasked:
                 answers[_question(claim)] = await self._objection(binding, claim)
-            offered, also_ended, _ = await self._weigh(binding, keys, expires, answers)
+            keys = [claim.row for claim in unasked]
+            offered, also_ended, _, _ = await self._weigh(binding, keys, expires, answers)
             ended += also_ended
         return offered, ended
 
@@ -86,7 +95,7 @@ class Offering(Executor):
         keys: list[Key],
         expires: int,
         answers: dict[Question, Exception | None],
-    ) -> tuple[set[Key], list[Attempt], Sequence[Claim]]:
+    ) -> _Weighed:
         node, action, opened = self._node, binding.id.name, time.monotonic()
         cleared, refused, unasked = [], [], []
         async with node.db.transaction() as session:
@@ -115,7 +124,7 @@ class Offering(Executor):
             if not ended:  # An offer is not truth, so nothing need wait for the disk.
                 await session.execute("SET LOCAL synchronous_commit = off")
         metrics.CLAIM_SECONDS.labels(binding.id).observe(time.monotonic() - opened)
-        return set(timers), ended, unasked
+        return _Weighed(set(timers), ended, unasked, claimed.left)
 
     async def _objection(self, binding: RemoteBinding, claim: Claim) -> Exception | None:
         try:
