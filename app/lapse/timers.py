@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, overload
 from uuid import UUID
 
 from lapse.drivers import AsyncConnection, SyncConnection, call
+from lapse_runtime.tracing import current_traceparent
 from lapse_schemas import limits
 from lapse_schemas.errors import Invalid, Mistake
 
 TimerKey = str | int | UUID
 
-_SET = "SELECT lapse.set_timer($1::text, $2::text, $3::timestamptz, $4::text::jsonb)"
-_SET_MANY = "SELECT lapse.set_timers($1::text[], $2::text, $3::timestamptz[], $4::text[]::jsonb[])"
+_SET = "lapse.set_timer($1::text, $2::text, $3::timestamptz, $4::text::jsonb)"
+_SET_MANY = "lapse.set_timers($1::text[], $2::text, $3::timestamptz[], $4::text[]::jsonb[])"
 _CANCEL = "SELECT lapse.cancel_timers($1::text[], $2::text)"
 
 
@@ -56,7 +57,7 @@ def set_timer(
 ) -> Any:
     """Run `action` at `at`. If it already has a timer with this key, that timer is moved."""
     arguments = _key(key), action, _zoned(at), _payload(payload)
-    return call(conn, namespace, _SET, *arguments, then=lambda _: None)
+    return _set(conn, namespace, _SET, "ARRAY[$1::text]", *arguments)
 
 
 @overload
@@ -75,7 +76,7 @@ def set_timers(
     keys = [_key(timer.key) for timer in given]
     ats = [_zoned(timer.at) for timer in given]
     payloads = [_payload(timer.payload) for timer in given]
-    return call(conn, namespace, _SET_MANY, keys, action, ats, payloads, then=lambda _: None)
+    return _set(conn, namespace, _SET_MANY, "$1::text[]", keys, action, ats, payloads)
 
 
 @overload
@@ -106,6 +107,15 @@ def cancel_timers(
     if isinstance(keys, str):
         raise _invalid("keys", "must be a list of keys. For one key, use cancel_timer.")
     return call(conn, namespace, _CANCEL, list(map(_key, keys)), action)
+
+
+def _set(conn: Any, namespace: str | None, setting: str, keys: str, *arguments: object) -> Any:
+    """Inside a span, the same statement links the timers to it. `keys` is their keys, in SQL."""
+    sql = f"SELECT {setting}"
+    if traceparent := current_traceparent():
+        sql = f"SELECT lapse.trace_timers({keys}, $2::text, $5::text) FROM {setting}"
+        arguments = *arguments, traceparent
+    return call(conn, namespace, sql, *arguments, then=lambda _: None)
 
 
 def _key(key: TimerKey) -> str:

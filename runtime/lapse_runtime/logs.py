@@ -3,8 +3,10 @@
 import logging
 import sys
 import time
+from typing import Any
 
 import structlog
+from structlog.typing import EventDict
 
 from lapse_schemas.settings import Settings
 
@@ -22,14 +24,14 @@ def configure(settings: Settings, instance: str) -> None:
         structlog.processors.format_exc_info,  # without locals, which may be secrets
     ]
     structlog.configure(
-        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        processors=[_to_record],
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
     )
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=shared,
+            foreign_pre_chain=[_from_record, *shared],
             processor=structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty())
             if as_text
             else structlog.processors.JSONRenderer(ensure_ascii=False),
@@ -41,6 +43,19 @@ def configure(settings: Settings, instance: str) -> None:
     # At its own DEBUG it logs whole requests, which hold passwords and payloads.
     is_debugging = settings.log_level == "debug"
     logging.getLogger("aiokafka").setLevel(logging.INFO if is_debugging else logging.CRITICAL)
+
+
+def _to_record(_: object, __: str, event: EventDict) -> tuple[tuple[str], dict[str, Any]]:
+    """Log an ordinary record, with its exception, which tools such as Sentry know how to read.
+
+    They group records by message, so that names the source.
+    """
+    message = f"{event['event']}: {event['source']}" if "source" in event else event["event"]
+    return (message,), {"exc_info": event.pop("exc_info", None), "extra": {"lapse": event}}
+
+
+def _from_record(_: object, __: str, event: EventDict) -> EventDict:
+    return {**event, **getattr(event["_record"], "lapse", {})}
 
 
 class Throttle:

@@ -77,6 +77,7 @@ class ClaimedFiring(BaseModel):
     payload: Any
     origin: Origin
     source: str
+    traceparent: str | None = Field(description="Of the span that set the timer.")
 
 
 class Claimer:

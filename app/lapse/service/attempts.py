@@ -1,12 +1,15 @@
 """The steps of one attempt: claim it, run it, and report it if it failed."""
 
 import logging
+from contextlib import nullcontext
 from datetime import timedelta
+from types import SimpleNamespace
 
 import asyncpg
 
 from lapse import drivers
 from lapse.service.jobs import Jobs
+from lapse_runtime import tracing
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Database
 from lapse_schemas import payloads
@@ -29,7 +32,9 @@ async def run(jobs: Jobs, action: str, row: asyncpg.Record) -> BaseException | N
             *(row["firing_id"], row["key"], row["due_at"], row["attempt"]),
             *(payloads.decode_for_handler(row["payload"]), action, row["origin"], row["source"]),
         )
-        await jobs.attempt(jobs.handlers[action], firing, row["token"])
+        traced = tracing.is_on() and [SimpleNamespace(**row)]
+        with tracing.attempt_spans(action, traced) if traced else nullcontext():
+            await jobs.attempt(jobs.handlers[action], firing, row["token"])
     except BaseException as error:
         if is_our_cancellation(error, earlier):
             raise

@@ -35,6 +35,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     failures: int = 0  # attempts lost to a crash are not failures
     plan: int | None = None
     keyed: bool = False
+    traceparent: str | None = None  # of the span that set the timer
     address: Any = None  # where the locked row is stored; of use only in the claim's transaction
     decimals: tuple[str, ...] = ()  # the payload's fields that come from `numeric` columns
     skips_action: bool = False

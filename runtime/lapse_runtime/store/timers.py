@@ -15,7 +15,7 @@ from lapse_schemas.namespace import in_namespace
 _LOCK = f"""
 SELECT id, firing_id::text, key, due_at,
        CASE WHEN {large_payloads.is_small(["payload"])} THEN payload::text ELSE '' END,
-       origin, coalesce(source, action), attempt, failures, plan, keyed, ctid::text
+       origin, coalesce(source, action), attempt, failures, plan, keyed, traceparent, ctid::text
 FROM lapse.timer
 WHERE id = ANY ($1::bigint[])
   AND (action = $2 AND run_at <= statement_timestamp() AND (origin = 'schedule') = $3) IS TRUE
@@ -26,10 +26,11 @@ _LARGE_PAYLOADS = large_payloads.read_in_turn(
 )
 _PUT_BACK = """
 INSERT INTO lapse.timer (action, run_at, id, firing_id, key, due_at, payload, origin, source,
-                         attempt, failures, plan)
-VALUES ($1, clock_timestamp() + $2::interval, $3, $4::text::uuid, $5, $6, $7, $8, $9, $10, $11, $12)
+                         attempt, failures, plan, keyed, traceparent)
+VALUES ($1, clock_timestamp() + $2::interval, $3, $4::text::uuid, $5, $6, $7, $8, $9, $10, $11, $12,
+        $13, $14)
 """
-_STORED_FIELDS = 10  # of a claim, from its first
+_STORED_FIELDS = 12  # of a claim, from its first
 
 
 async def lock(

@@ -11,6 +11,7 @@ from lapse_schemas.definitions import Action
 from lapse_schemas.hints import SourceId
 from lapse_worker.effects import Inside, Outside, Remote, database, python
 from lapse_worker.effects.publish import Publisher
+from lapse_worker.effects.traced import traced
 from lapse_worker.effects.webhook import Webhooks
 from lapse_worker.handlers.app import App
 from lapse_worker.handlers.hooks import Hooks
@@ -59,7 +60,7 @@ class Bindings:
             return None
         action = catalog.action_run_by(source)
         policy = self._policy(action)
-        effect = self._effect(action, policy) if action else None
+        effect = traced(action, self._effect(action, policy)) if action else None
         hooks = Hooks(self._app, action)
         if source.kind == "action":
             timers = TimerSource(node, source.name, policy)

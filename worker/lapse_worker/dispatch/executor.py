@@ -60,7 +60,7 @@ class Executor:
         if not attempts:
             return
         self._node.broken.clear(binding.id, "claim")
-        self._measure(str(binding.id), attempts)
+        self._measure(binding, attempts)
         if isinstance(binding.source, TimerSource):
             with suppress(Exception):  # only a short cut: the scan finds them too
                 for timer, due in await binding.source.next_in_line(attempts):
@@ -70,31 +70,36 @@ class Executor:
                     self._resources.wake()
         await binding.hooks.after(attempts)
 
-    def _measure(self, source: str, attempts: Sequence[Attempt]) -> None:
+    def _measure(self, binding: Binding[Any, Any], attempts: Sequence[Attempt]) -> None:
+        source = str(binding.id)
         outcomes = Counter([attempt.outcome for attempt in attempts])
         for outcome, count in outcomes.items():
             metrics.OUTCOMES.labels(source, outcome).inc(count)
         ran = attempts
         if len(attempts) > outcomes["done"]:
             ran = [each for each in attempts if each.outcome not in {"skipped", "missed"}]
-            self._log_failure(attempts)
+            self._log_failure(attempts, binding.policy.kind == "python" and bool(binding.action))
         if ran:
             dues = [each.claim.due_at.timestamp() * 1e6 for each in ran if each.claim.attempt == 1]
             metrics.LATENESS.observe(source, ran[0].started, sorted(dues))
             spent = sum([each.ended - each.started for each in ran])
             metrics.ACTION_SECONDS.labels(source).observe(spent / len(ran) / 1e6)
 
-    def _log_failure(self, attempts: Sequence[Attempt]) -> None:
-        """A sample only: history has every one."""
+    def _log_failure(self, attempts: Sequence[Attempt], has_handler: bool) -> None:
+        """A sample only: history has every one. A parked firing is an error, so Sentry takes it.
+
+        Only a handler's traceback is given, since Sentry sends its variables, and a webhook's hold
+        secrets.
+        """
         for each in attempts:
             if each.outcome in {"failed", "parked"} and self._throttle.allows(each.outcome):
                 error, claim = each.result, each.claim
                 is_bug = isinstance(error, Exception) and not hasattr(error, "sqlstate")
-                log.warning(
+                (log.error if each.is_final else log.warning)(
                     "firing parked" if each.is_final else "attempt failed",
                     source=claim.source,
                     key=claim.key,
                     attempt=claim.attempt,
                     error=each.error,
-                    exc_info=error if is_bug else None,
+                    exc_info=error if is_bug and has_handler else None,
                 )

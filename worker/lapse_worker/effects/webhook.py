@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from standardwebhooks import Webhook
 
+from lapse_runtime import tracing
 from lapse_runtime.fleet.heartbeat import VERSION
 from lapse_runtime.loops import within
 from lapse_runtime.store.claims import Claim
@@ -52,7 +53,10 @@ class Webhooks:
         async def run(claims: Sequence[Claim]) -> Sequence[object]:
             body = _body(name, claims[0])
             url = expand(action.webhook or "", os.environ).strip()
-            return [await self._post(url, _headers(action, claims[0].firing_id, body), body)]
+            headers = _headers(action, claims[0].firing_id, body)
+            if traceparent := tracing.outgoing_traceparent(claims[0]):
+                headers["traceparent"] = traceparent
+            return [await self._post(url, headers, body)]
 
         return Outside(run, CONCURRENCY, timeout=TIMEOUT)
 

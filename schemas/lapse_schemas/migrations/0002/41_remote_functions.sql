@@ -3,7 +3,7 @@
 
 CREATE FUNCTION lapse.claim(action text, most integer DEFAULT 1, worker text DEFAULT NULL)
 RETURNS TABLE (token text, firing_id text, key text, due_at timestamptz, attempt integer,
-               payload jsonb, origin text, source text)
+               payload jsonb, origin text, source text, traceparent text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
@@ -86,7 +86,7 @@ BEGIN
     WITH taken AS (
         DELETE FROM lapse.timer WHERE id = ANY (chosen)
         RETURNING id, firing_id, key, due_at, run_at, origin, attempt, failures, plan, keyed,
-                  coalesce(source, timer.action) AS source,
+                  traceparent, coalesce(source, timer.action) AS source,
                   concat(new_lease, '-', id, '-', secret) AS token,
                   CASE WHEN origin <> 'schedule' THEN payload ELSE coalesce(
                       (SELECT fields -> 'payload' FROM lapse.definition
@@ -98,7 +98,7 @@ BEGIN
                left(coalesce(nullif(claim.worker, ''), session_user), 200),
                started, 'infinity', chosen,
                json_agg(json_build_array(id, firing_id, key, due_at, payload::text, origin, source,
-                                         attempt, failures, plan, keyed))::text
+                                         attempt, failures, plan, keyed, traceparent))::text
         FROM taken
     ), attempts AS (
         INSERT INTO lapse.remote_attempt
@@ -108,7 +108,7 @@ BEGIN
         FROM taken
     )
     SELECT token, firing_id::text, key COLLATE "default", due_at, attempt, payload, origin,
-           source COLLATE "default"
+           source COLLATE "default", traceparent
     FROM taken ORDER BY run_at, id;
 END $$;
 
