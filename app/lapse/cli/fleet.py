@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from lapse.cli.common import AsJson, cli, print_json, say, with_database
-from lapse_schemas.errors import Unavailable
+from lapse_schemas.errors import LapseError, Unavailable
 
 if TYPE_CHECKING:
     from lapse.roles import Role
@@ -104,7 +104,12 @@ def _run(role: "Role") -> None:
     import os
     import sys
 
-    import uvloop
+    try:
+        import uvloop
+    except ImportError:  # it is not installed there, so that `import lapse` can be
+        raise LapseError(
+            f"`lapse {role}` needs CPython on Linux or macOS. Use WSL or Docker."
+        ) from None
 
     from lapse import roles
     from lapse_schemas.settings import Settings

@@ -59,6 +59,10 @@ SELECT DISTINCT ON (action) behind.*, timers, since FROM ({_BEHIND}) behind, LAT
     ) waiting
 ) counted WHERE timers > 0 ORDER BY action, fires_until
 """
+_HOLDING_ONE = f"""{_BEHIND} AND action = $2 AND fires_until < (
+    SELECT due_at FROM lapse.timer WHERE keyed AND action = $2 AND key = $3 AND run_at <= now()
+) ORDER BY fires_until LIMIT 1
+"""
 
 
 class AwaitedFeed(NamedTuple):
@@ -123,8 +127,7 @@ async def holding(db: Database) -> list[Wait]:
     return [Wait(*row) for row in await db.fetch(_HOLDING, db.settings.topic("commands"))]
 
 
-async def wait_of(db: Database, action: str, due_at: datetime) -> Wait | None:
-    """What a timer that is due at this time has to wait for, as things stand."""
-    query = f"{_BEHIND} AND action = $2 AND fires_until < $3 ORDER BY fires_until LIMIT 1"
-    row = await db.fetchrow(query, db.settings.topic("commands"), action, due_at)
+async def wait_of(db: Database, action: str, key: str) -> Wait | None:
+    """What holds this timer, if it is due."""
+    row = await db.fetchrow(_HOLDING_ONE, db.settings.topic("commands"), action, key)
     return Wait(*row) if row else None
