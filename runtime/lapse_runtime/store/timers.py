@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from lapse_runtime.postgres.pool import Session, row_count
 from lapse_runtime.store import claims as claim_store
-from lapse_runtime.store import large_payloads, schedules
+from lapse_runtime.store import event_waits, large_payloads, schedules
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.hints import Key
 from lapse_schemas.namespace import in_namespace
@@ -19,6 +19,7 @@ SELECT id, firing_id::text, key, due_at,
 FROM lapse.timer
 WHERE id = ANY ($1::bigint[])
   AND (action = $2 AND run_at <= statement_timestamp() AND (origin = 'schedule') = $3) IS TRUE
+  AND {event_waits.may_fire("$2")} IS TRUE
 FOR UPDATE SKIP LOCKED
 """
 _LARGE_PAYLOADS = large_payloads.read_in_turn(

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from lapse.operations.definitions.edits import resolve
 from lapse.operations.reports import status
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
-from lapse_runtime.store import health, leases
+from lapse_runtime.store import event_waits, health, leases
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas.definitions import Ref
@@ -95,6 +95,8 @@ async def explain(db: Database, name: str, key: str | None) -> Explanation:
             SourceId("expiry", ref.name) if ref.kind == "expiry" else SourceId("action", action)
         )
         reasons += await _obstacles(db, catalog, source)
+    if ref.kind == "action" and (wait := await event_waits.wait_of(db, action, key)):
+        reasons.insert(1, f"It is held for events that may cancel it. {wait}")
     return Explanation(
         definition=str(ref), key=key, state=findings[0][0], reasons=reasons, history=history
     )
