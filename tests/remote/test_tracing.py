@@ -7,6 +7,7 @@ from aiohttp import web
 from opentelemetry.sdk.trace import TracerProvider
 
 import lapse
+from lapse_runtime import kafka
 from tests.support.waiting import until
 
 TRACED_APP = """
@@ -94,6 +95,10 @@ async def test_each_attempt_is_a_span_linked_to_the_one_that_set_its_timer(kafka
     assert received[0]["traceparent"].startswith(own["hook"])
     claim = "SELECT traceparent FROM lapse.claim('remote')"
     assert (await until(lambda: fleet.db.fetchval(claim))).startswith(own["transactional"])
+    async with kafka.consumer(fleet.settings, None) as consumer:
+        consumer.subscribe([topic])
+        headers = dict((await consumer.getone()).headers)
+    assert headers["traceparent"].decode().startswith(own["event"])
 
 
 async def test_without_a_provider_the_timers_own_traceparent_goes_out(service, endpoint):

@@ -18,7 +18,7 @@ from aiokafka.errors import (
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from lapse_runtime import kafka
+from lapse_runtime import kafka, tracing
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import repeat, within
 from lapse_runtime.postgres import errors
@@ -160,6 +160,8 @@ class _Delivery:
                 ("ce_subject", key),
                 ("ce_time", time),
             ]
+            if traceparent := tracing.outgoing_traceparent(claim):
+                headers.append(("traceparent", traceparent.encode()))
             value = claim.payload.encode()
             if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
                 return size
