@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from lapse_runtime.fleet.node import Node
-from lapse_runtime.store import pruning
+from lapse_runtime.store import expiry_memory, left_alone, pruning, undo_copies
 
 # A reminder is remembered this much beyond `too_late`, so that no claim under way can repeat it.
 _MARGIN = timedelta(minutes=1)
@@ -21,4 +21,7 @@ async def prune(node: Node) -> float | None:
             age = sql.expiry.offset + sql.expiry.too_late + _MARGIN
             await pruning.marks(db, name, age, catalog.revision)
     await pruning.leftovers(db)
+    await undo_copies.prune(db)
+    await expiry_memory.age_out(db)
+    await left_alone.recount(db, catalog)
     return min(30, max(1, retention.total_seconds() / 4))

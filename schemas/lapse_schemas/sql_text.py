@@ -165,3 +165,33 @@ def bind(sql: str) -> tuple[Statement, ...]:
                 f"cannot {verb[0].upper()}: it already runs in the claim's transaction."
             )
     return tuple(statements)
+
+
+def split(sql: str, separator: str) -> list[str]:
+    """The parts between the `,` or the `and` that stand outside parentheses and CASE."""
+    parts, depth, in_between = [""], 0, False
+    for _, text in _tokens(one_line(sql)):
+        word = text.lower()
+        depth += (word in {"(", "[", "case"}) - (word in {")", "]", "end"})
+        if not depth and word == separator and not in_between:
+            parts.append("")
+            continue
+        if not depth and word in {"between", "and"}:
+            in_between = word == "between"
+        parts[-1] += text
+    return [part.strip() for part in parts]
+
+
+def outline(sql: str) -> str:
+    """`sql` in lower case, with each string as '' and each quoted name as x, to be searched."""
+    blanks: dict[str | None, str] = {"string": "''", "quoted": "x"}
+    return "".join(blanks.get(kind, text.lower()) for kind, text in _tokens(sql))
+
+
+def strings(sql: str) -> list[str]:
+    return [text for kind, text in _tokens(sql) if kind == "string"]
+
+
+def assigned_columns(assignments: str) -> set[str]:
+    """The columns that a `set` writes, in lower case."""
+    return {name for each in split(assignments, ",") for name in words(each.partition("=")[0])}

@@ -14,6 +14,7 @@ from pydantic import (
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+DAY = timedelta(days=1)
 LONGEST = timedelta(days=36_500)
 
 _SPELLINGS = {
@@ -68,17 +69,39 @@ def format_duration(duration: timedelta) -> str:
 
 
 def per_second(rate: str) -> float:
-    """Read a rate such as "20000/s" or "600/m"."""
+    amount, period = read_rate(rate)
+    return amount / period.total_seconds()
+
+
+def read_rate(rate: str) -> tuple[int, timedelta]:
+    """The amount and the period of a rate such as "20000/s" or "600/m"."""
     match = re.fullmatch(r"(\d{1,3}(?:[,_]\d{3}){1,2}|\d{1,9})/([a-z]+)", rate)
     if not match or match[2] not in _UNITS or not (amount := int(match[1].replace(",", ""))):
         raise ValueError(f'{rate!r:.60} is not a rate. Write one such as "20000/s" or "600/m".')
-    return amount / _UNITS[match[2]].total_seconds()
+    return amount, _UNITS[match[2]]
 
 
 def _checked_rate(written: object) -> str:
     rate = "".join(str(written).lower().split())
     per_second(rate)
     return rate
+
+
+def read_window(window: str) -> tuple[timedelta, timedelta]:
+    """How long after midnight "22:00-05:00" opens, and how long it stays open."""
+    clock = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
+    if match := re.fullmatch(rf"{clock}\s*(?:[-~\u2013\u2014]|to)\s*{clock}", window.strip()):
+        opens, closes = (timedelta(hours=int(match[n]), minutes=int(match[n + 1])) for n in (1, 3))
+        if length := (closes - opens) % DAY:
+            return opens % DAY, length
+    raise ValueError(
+        f'{window!r:.60} is not a window. Write two different times of day, such as "02:00-05:00".'
+    )
+
+
+def _checked_window(written: object) -> str:
+    opens, length = read_window(str(written))
+    return f"{EPOCH + opens:%H:%M}-{EPOCH + opens + length:%H:%M}"
 
 
 def _not_negative(duration: timedelta) -> timedelta:
@@ -102,3 +125,4 @@ SignedDuration = Annotated[
 Duration = Annotated[SignedDuration, AfterValidator(_not_negative)]
 PositiveDuration = Annotated[SignedDuration, AfterValidator(_positive)]
 Rate = Annotated[str, BeforeValidator(_checked_rate)]
+Window = Annotated[str, BeforeValidator(_checked_window)]

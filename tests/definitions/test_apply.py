@@ -106,7 +106,7 @@ async def test_prune_deletes_only_what_a_file_made_and_nothing_still_needed(flee
         await fleet.apply(expiry("coupon"), prune=True)
     assert "- expiry.coupon\n" in await cli_apply(fleet, REPORT, "--prune")
     assert (await definitions(fleet)).keys() == {"report", "by-hand"}
-    assert await column(fleet, "SELECT key FROM lapse.mark") == []
+    assert await column(fleet, "SELECT key FROM lapse.mark") == ["1"]  # until it ages out
 
     await schedule_edits.delete_schedule(fleet.db, "by-hand", TESTER)
     await fleet.sql.execute("SELECT lapse.set_timer('k', 'report', now() + interval '1h', '{}')")

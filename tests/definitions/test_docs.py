@@ -1,4 +1,4 @@
-"""The examples in docs/definitions.md and docs/expiries.md."""
+"""The examples in docs/definitions.md, docs/expiries.md and docs/safeguards.md."""
 
 import doctest
 import re
@@ -17,21 +17,35 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
-async def test_the_commands_print_what_the_page_shows(fleet):
-    for language, text in blocks(DEFINITIONS):
+async def run_page(fleet, page):
+    for language, text in blocks(page):
         if language == "sql":
             await fleet.sql.execute(text)
         elif language == "toml":
             (fleet.directory / "lapse.toml").write_text(text)
         else:
-            for example in text.split("$ lapse ")[1:]:
-                command, shown = example.split("\n", 1)
+            for example in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+                line, shown = example.split("\n", 1)
+                variables, command = line.split("lapse ", 1)
+                environment = dict(each.split("=") for each in variables.split())
+                if command == "pause trials":
+                    await fleet.start("standalone")
+                    await fleet.until("SELECT bool_and(is_locked) FROM account", True)
+                    await fleet.processes[-1].stop()
                 fails = shown.startswith("[")
-                result = await fleet.cli(*command.split(), expect=int(fails))
+                result = await fleet.cli(*command.split(), expect=int(fails), **environment)
                 printed = result.stderr if fails else result.stdout
                 assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), (
                     printed
                 )
+
+
+async def test_the_commands_print_what_the_page_shows(fleet):
+    await run_page(fleet, DEFINITIONS)
+
+
+async def test_the_safeguards_work_as_the_page_shows(fleet):
+    await run_page(fleet, (DOCS / "safeguards.md").read_text())
 
 
 async def test_the_expiries_leave_the_history_that_the_page_shows(fleet):

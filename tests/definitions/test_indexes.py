@@ -52,7 +52,7 @@ async def test_an_index_on_the_deadline_alone_will_do_even_for_a_shared_deadline
 
 async def test_a_where_that_cannot_be_a_predicate_gets_a_full_index(fleet):
     await create_tables(fleet, "coupon")
-    await fleet.apply(expiry("coupon", where="NOT done AND done_at < now()"), create_indexes=True)
+    await fleet.apply(expiry("coupon", where="NOT done OR done_at < now()"), create_indexes=True)
     [index] = await column(fleet, INDEXES)
     assert index.endswith("(at, id)")
 

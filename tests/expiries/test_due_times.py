@@ -2,12 +2,14 @@
 
 import random
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from lapse_producer.scan.pages import Stretch, read_page
-from lapse_schemas.units import EPOCH, format_duration, to_micros
+from lapse_schemas.definitions.expiry import TICKS_PER_SECOND
+from lapse_schemas.units import format_duration, from_micros, to_micros
 from tests.expiries.helpers import COUNTED, expiry, statements
 
 HOUR = timedelta(hours=1)
@@ -26,6 +28,11 @@ KINDS = [
     ("date", {"day": "end"}),
     ("bigint", {"unit": "s"}),
     ("bigint", {"unit": "ms"}),
+    ("bigint", {"unit": "us"}),
+    ("bigint", {"unit": "ns"}),
+    ("float8", {"unit": "s"}),
+    ("numeric", {"unit": "ms"}),
+    ("timestamp", {"deadline": "at + n * interval '1 second'"}),
 ]
 
 
@@ -35,10 +42,13 @@ def stored_and_deadline(type, fields, zone, instant):
 
     if type == "timestamptz":
         return instant, instant
-    if type == "bigint":
-        tick = timedelta(milliseconds=1 if fields["unit"] == "ms" else 1000)
-        ticks = (instant - EPOCH) // tick
-        return ticks, EPOCH + ticks * tick
+    if "unit" in fields:
+        ticks = Decimal(to_micros(instant)) * TICKS_PER_SECOND[fields["unit"]] / 10**6
+        if type != "bigint":
+            return ticks, instant
+        if fields["unit"] == "ns":  # a part of a microsecond is waited out
+            return int(ticks) - instant.microsecond % 1000, instant
+        return int(ticks), from_micros(int(ticks) * 10**6 // TICKS_PER_SECOND[fields["unit"]])
     local = instant.replace(tzinfo=None) + zone.utcoffset(datetime.combine(instant.date(), time()))
     if type == "timestamp":
         return local, latest_reading(local)

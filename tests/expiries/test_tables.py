@@ -170,7 +170,7 @@ async def test_every_type_of_deadline_fires_on_time_and_takes_its_extreme_values
         await fleet.sql.execute(f"""
             CREATE TABLE {name} (id int PRIMARY KEY, at {type}, meant timestamptz, {COUNTED});
             INSERT INTO {name} VALUES {", ".join(f"({id}, {at})" for id, at in rows)}""")
-        file += expiry(name, **fields)
+        file += expiry(name, before_1980="run", **fields)
     await fleet.apply(file)
     await fleet.start("standalone")
     for name, (_, _, stored) in DEADLINES.items():

@@ -46,6 +46,10 @@ def apply(
         Literal["file", "console"] | None,
         typer.Option(help="Which side wins where both have changed a field."),
     ] = None,
+    accept_backlog: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Let this expiry's edit fire many rows at once."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check definitions against the database, show the difference, and store all or nothing."""
@@ -53,7 +57,7 @@ def apply(
     from lapse_worker.handlers.loading import load_app
 
     contents = _read(files)
-    options = applying.Options(dry_run, prune, create_indexes, prefer)
+    options = applying.Options(dry_run, prune, create_indexes, prefer, accept_backlog or ())
 
     async def run(db: "Database") -> list["Applied"]:
         app = load_app(db.settings.app)
@@ -142,8 +146,10 @@ def _announce(statement: str) -> None:
 
 
 def _print_applied(applied: "Applied", dry_run: bool) -> None:
+    from lapse.operations.definitions.backlog import Due
+
     sql = applied.sql if dry_run else None
-    if applied.outcome == "unchanged" and not (sql or applied.notes):
+    if applied.outcome == "unchanged" and not (sql or applied.notes or applied.overdue):
         return
     mark, colour = _MARKS[applied.outcome]
     say(f"{mark} {applied.definition}", colour)
@@ -156,7 +162,8 @@ def _print_applied(applied: "Applied", dry_run: bool) -> None:
     if sql:
         details.append(f"SQL:\n{textwrap.indent(sql, '    ')}")
     if applied.overdue is not None:
-        details.append(f"Overdue now: {applied.overdue:,} rows")
+        details.append(f"Overdue now: {Due(applied.overdue, applied.overdue_keys)}")
+    details += (f"By cascade it also {effect}." for effect in applied.cascades)
     if details := details + applied.notes:
         say(textwrap.indent("\n".join(details), "    "))
 

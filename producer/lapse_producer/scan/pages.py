@@ -36,12 +36,15 @@ async def read_page(
 ) -> tuple[list[Key], list[int]]:
     """The stretch's next keys, and their due times in ascending order."""
     after = max(stretch.after, sql.oldest_wanted(now) or BEGINNING)
-    start = sql.oldest_page if after == BEGINNING else sql.first_page
+    if not stretch.cursor:
+        page = sql.oldest_page if after == BEGINNING else sql.first_page
+    else:
+        page = sql.next_oldest_page if stretch.cursor[0].lower() == "-infinity" else sql.next_page
     bounds = from_micros(after), from_micros(stretch.until), limit
     async with db.transaction(timeout=60 if stretch.after == BEGINNING else 10) as session:
-        await session.execute(SCAN_SETTINGS)
+        await session.execute(SCAN_SETTINGS + sql.settings)
         [(keys, dues, last_deadline)] = await session.connection.fetch(
-            sql.next_page if stretch.cursor else start, *bounds, *(stretch.cursor or ())
+            page, *bounds, *(stretch.cursor or ())
         )
     stretch.exhausted = len(keys or ()) < limit
     if not keys:

@@ -9,7 +9,10 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
+
+import asyncpg
 
 from lapse_producer.scan.in_flight import InFlight
 from lapse_producer.scan.pages import BEGINNING, Stretch, read_page
@@ -18,6 +21,7 @@ from lapse_runtime import metrics
 from lapse_runtime.channel import Outlet
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
+from lapse_runtime.postgres import errors
 from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_schemas.hints import Key, Lane, SourceId
 
@@ -55,6 +59,7 @@ class Scanner:
         self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the supervisor has seen a row
         self._node = node
         self._source = source
+        self._pages = sql
         self._rate_limits: list[RateLimit] = []
         self._revision = 0
         self._crowds: list[Stretch] = []
@@ -77,6 +82,9 @@ class Scanner:
         if self._revision != self._node.catalog.revision:
             self._revision = self._node.catalog.revision
             self._rate_limits = limits_on(self._node, self._source)
+        if not self.sql.is_in_window(self._node.clock.micros()):
+            self._wait_for_window()
+            return False
         self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
         if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
             await self._scan_near()
@@ -85,6 +93,11 @@ class Scanner:
         crowd = next((crowd for crowd in self._crowds if not crowd.exhausted), None)
         more_of_crowds = bool(crowd and await self._walk(crowd, "crowd"))
         return await self._sweep_backlog() or more_of_crowds
+
+    def _wait_for_window(self) -> None:
+        self.sighted.clear()
+        self._crowds, self._sweep = [], None
+        self._next_sweep = time.monotonic() + 0.4
 
     async def _scan_near(self) -> None:
         self.sighted.remove(AROUND_NOW)
@@ -168,7 +181,15 @@ class Scanner:
 
     async def _read(self, stretch: Stretch, limit: int, lane: Lane) -> tuple[list[Key], list[int]]:
         started, node = time.monotonic(), self._node
-        page = await read_page(node.db, self.sql, stretch, limit, node.clock.micros())
+        try:
+            page = await read_page(node.db, self._pages, stretch, limit, node.clock.micros())
+        except asyncpg.PostgresError as error:
+            if errors.is_contention(error) or self._pages.tolerant or not self.sql.where_can_fail:
+                raise
+            # If one row is at fault, this gets past it. Otherwise it fails in the same way.
+            tolerant = replace(self.sql, tolerant=True)
+            page = await read_page(node.db, tolerant, stretch, limit, node.clock.micros())
+            self._pages = tolerant
         metrics.SCAN_SECONDS.labels(self._source, lane).inc(time.monotonic() - started)
         return page
 

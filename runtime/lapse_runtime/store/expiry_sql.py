@@ -6,8 +6,8 @@ from functools import cached_property
 
 import msgspec
 
-from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import large_payloads
+from lapse_runtime.postgres.pool import Session, local_settings
+from lapse_runtime.store import large_payloads, undo_copies
 from lapse_runtime.store.row_memory import STREAK_SAMPLE, STREAK_WINDOW
 from lapse_runtime.store.scan_sql import NOW, DeadlineSql
 from lapse_schemas import sql_text
@@ -28,6 +28,12 @@ class ExpirySql(DeadlineSql):
         return f"""
             SELECT set_config('plan_cache_mode', 'force_custom_plan', true)
             WHERE pg_relation_size({quote_text(self.shape.table)}) < {SMALL_TABLE_BYTES};"""
+
+    @cached_property
+    def change_settings(self) -> str:
+        """For `change`. A copy for `undo` is text, which must read the same in any session."""
+        exact = local_settings(datestyle="ISO", extra_float_digits=1) if self.expiry.undo else ""
+        return self.settings + exact
 
     @cached_property
     def can_change_directly(self) -> bool:
@@ -70,11 +76,22 @@ class ExpirySql(DeadlineSql):
         as_hinted, name = f"{self._due_at} BETWEEN $3 AND $4", quote_text(self.name)
         is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
         sample = STREAK_SAMPLE if self.counts_streaks else 0
+        change = f"{self._change} WHERE {self._is_claimed}"
+        if self.expiry.undo and self.expiry.set:
+            # If another transaction changes a row first, its xmin differs and it is left out.
+            table = self.shape.table
+            change = f"""{self._change} FROM (
+                    SELECT {self._address}, {table}.xmin, {self._copy} FROM {table}
+                    WHERE {self._has_given_key} OFFSET 0
+                ) lapse_given (lapse_relation, lapse_tid, lapse_xmin, lapse_key, lapse_before)
+                WHERE ({self._address}) = (lapse_relation, lapse_tid) AND {table}.xmin = lapse_xmin
+                  AND {self._guard}"""
         return f"""
             WITH changed AS (
-                {self._change} WHERE {self._is_claimed}
+                {change}
                 RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
-            ), batch AS (
+                          {self._returned_copies}
+            ){self._keep_copies("changed")}, batch AS (
                 SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
                        min(due_at) AS earliest, max(due_at) AS latest, bool_and(is_plain) AS stands
                 FROM changed
@@ -152,25 +169,32 @@ class ExpirySql(DeadlineSql):
         """Change the rows at addresses $1, $2 that are still due, at the times $3.
 
         Returns how many changed, how many should have, and whether any would fire again for ever:
-        it still matches `where`, and its deadline has not moved on or is now().
+        it still matches `where`, and its deadline has not moved on or is now(). Last, it ends the
+        expiry's zone, which is not the action's.
         """
         table, given = self.shape.table, "unnest($1::oid[], $2::tid[], $3::timestamptz[])"
         given += " AS lapse_given (lapse_relation, lapse_tid, lapse_due_at)"
         rows = f"({self._address}) = (lapse_relation, lapse_tid) AND {self._guard}"
         due = f"SELECT count(*) FROM {table}, {given} WHERE {rows}"
+        end_zone = "set_config('timezone', NULL, true)" if self.settings else "NULL"
         if self.expiry.is_reminder:
-            return f"SELECT due, due, false FROM ({due}) counted (due)"
+            return f"SELECT due, due, false, {end_zone} FROM ({due}) counted (due)"
         is_stuck = f"{self._due_at} <= lapse_due_at"
         if self.expiry.offset <= timedelta(0):
             is_stuck += f" OR {self._deadline} = now()"
         is_stuck = f"{self._column} IS NOT NULL AND {self._where} AND ({is_stuck})"
+        if self.expiry.undo and self.expiry.set:
+            given = f"""(
+                SELECT lapse_given.*, {self._copy} FROM {given}, {table}
+                WHERE ({self._address}) = (lapse_relation, lapse_tid) OFFSET 0
+            ) lapse_given (lapse_relation, lapse_tid, lapse_due_at, lapse_key, lapse_before)"""
         return f"""
             WITH lapse_changed (is_stuck) AS (
                 {self._change} {"USING" if self.expiry.delete else "FROM"} {given} WHERE {rows}
-                RETURNING {is_stuck if self.expiry.set else "false"}
-            )
+                RETURNING {is_stuck if self.expiry.set else "false"} {self._returned_copies}
+            ){self._keep_copies("lapse_changed")}
             SELECT count(*), CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE ({due}) END,
-                   bool_or(is_stuck)
+                   bool_or(is_stuck), {end_zone}
             FROM lapse_changed"""
 
     @cached_property
@@ -178,13 +202,15 @@ class ExpirySql(DeadlineSql):
         """One row's key, due time (NULL if none), whether it matches `where`, and its mark."""
         return f"""
             SELECT {self._key}::text, CASE WHEN {self._column} IS NOT NULL THEN {self._due_at} END,
-                   {self._where} IS TRUE, (SELECT to_json(lapse_mark.*) {self._mark})
+                   {self._matches}, (SELECT to_json(lapse_mark.*) {self._mark})
             FROM {self.shape.table} WHERE {self._has_given_key}"""
 
     @property
     def summary(self) -> str:
         """What happens to a due row, for a person to read."""
-        due = f"{quote_name(self.shape.deadline)} <= {self._as_stored('now()')}"
+        written = self.shape.deadline
+        deadline = f"({written})" if self.shape.expression else quote_name(written)
+        due = f"{deadline} <= {self._as_stored('now()')}"
         verb = f"SELECT FROM {self.shape.table}" if self.expiry.is_reminder else self._change
         where = f"({sql_text.one_line(self.expiry.where)}) AND " if self.expiry.where else ""
         return f"{sql_text.one_line(verb)}\nWHERE {where}{due}"
@@ -195,17 +221,31 @@ class ExpirySql(DeadlineSql):
             SELECT FROM {self.shape.table} WHERE {self._index_up_to(NOW)} AND {self._where}
             ORDER BY {self._order if with_key else self._column} LIMIT 1"""
 
-    def index(self, *, partial: bool) -> str:
-        """The index that serves the scan best, as what follows the table in CREATE INDEX."""
-        names = dict.fromkeys([self.shape.deadline, *(column.name for column in self.shape.key)])
-        predicate = f" WHERE {sql_text.one_line(self.expiry.where or '')}" if partial else ""
-        return f"({', '.join(map(quote_name, names))}){predicate}"
-
     @property
     def _change(self) -> str:
         if self.expiry.delete:
             return f"DELETE FROM {self.shape.table}"
         return f"UPDATE {self.shape.table} SET {self.expiry.set}\n"
+
+    @property
+    def _copy(self) -> str:
+        """The row's key, and all of it as text."""
+        return f"{self._key}::text AS lapse_key, {self.shape.table}.*::text AS lapse_before"
+
+    @property
+    def _returned_copies(self) -> str:
+        """More columns for RETURNING. An update must have read the old row beforehand."""
+        if not self.expiry.undo:
+            return ""
+        if self.expiry.delete:
+            return f", {self._copy}"
+        return f", lapse_key, lapse_before, {self.shape.table}.*::text AS lapse_after"
+
+    def _keep_copies(self, changed: str) -> str:
+        """One more part for the WITH clause that has `changed`."""
+        if not self.expiry.undo:
+            return ""
+        return f", lapse_kept AS ({undo_copies.insertion(self, changed)})"
 
     @property
     def _is_claimed(self) -> str:
@@ -249,7 +289,7 @@ class ExpirySql(DeadlineSql):
     @property
     def _keeps_its_type(self) -> str:
         """Costs nothing, but fails to parse once the column has a type that reads differently."""
-        if self.shape.deadline_type == "bigint":
+        if self.shape.deadline_type == "bigint" or self.shape.expression:
             return ""
         same = f"ARRAY[coalesce({self._column}, NULL)] = NULL::{self.shape.deadline_type}[]"
         return f" AND (true OR {same})"

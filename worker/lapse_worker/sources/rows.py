@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import breaker
 from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.expiry_sql import ExpirySql
@@ -43,14 +44,16 @@ class RowSource(Source):
         self._sets_from_clock = runaway.sets_from_clock(sql.expiry)
 
     async def claim(self, session: Session, keys: list[Key]) -> Claimed:
-        return await self._claim(session, self.sql, keys)
+        claimed = await self._claim(session, self.sql, keys)
+        may_fire = await breaker.admits(session, self.sql, len(claimed.claims))
+        return claimed if may_fire else Claimed([], claimed.locked)
 
     async def claim_unchecked(self, session: Session, keys: list[Key]) -> Claimed:
         return await self._claim(session, self.sql.unchecked, keys)
 
     async def _claim(self, session: Session, sql: ExpirySql, keys: list[Key]) -> Claimed:
         connection = session.connection
-        await connection.execute(sql.planning)
+        await connection.execute(sql.planning + sql.settings)
         [(relations, tids)] = await connection.fetch(sql.lock, keys)
         rows = await connection.fetch(sql.read, relations, tids) if tids else []
         claimed, seen = Claimed([], len(rows)), set()
@@ -115,7 +118,9 @@ class RowSource(Source):
     async def apply(self, session: Session, claims: Sequence[Claim]) -> None:
         """A reminder changes nothing, but its row too must still be as it was claimed."""
         dues = [claim.due_at for claim in claims]
-        [(changed, due, is_stuck)] = await session.connection.fetch(
+        if self.sql.change_settings:
+            await session.connection.execute(self.sql.change_settings)
+        [(changed, due, is_stuck, _)] = await session.connection.fetch(
             self.sql.change, *_addresses(claims), dues
         )
         if changed < due:
@@ -153,6 +158,7 @@ class RowSource(Source):
                 each.outcome, each.error = "skipped", _CHANGED_AGAIN
         await claim_store.record(session, self._node.name, self._action, attempts)
         await claim_store.park(session, self._action, attempts, expiry.offset)
+        await breaker.add(session, self.sql, len(done))
         return list(attempts)
 
     async def probe(self, session: Session) -> None:

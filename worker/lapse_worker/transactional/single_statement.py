@@ -11,7 +11,7 @@ import asyncpg
 from lapse_runtime import metrics
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import local_settings
-from lapse_runtime.store import catalog_lock
+from lapse_runtime.store import breaker, catalog_lock
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas.hints import Key
 from lapse_schemas.units import from_micros
@@ -47,7 +47,8 @@ class SingleStatement:
         opened, started = time.monotonic(), node.clock.micros()
         try:
             async with node.db.transaction() as session:
-                await catalog_lock.enter(session, _SETTINGS + sql.planning, binding.revision)
+                settings = _SETTINGS + sql.planning + sql.change_settings
+                await catalog_lock.enter(session, settings, binding.revision)
                 sent = time.monotonic()
                 [(size, changed, stands)] = await session.connection.fetch(
                     sql.change_directly,
@@ -62,6 +63,7 @@ class SingleStatement:
                 if not stands:
                     raise _NotPlain
                 took = time.monotonic() - sent
+                await breaker.add(session, sql, size)
                 self._share.commit(slot)
                 await session.connection.execute(CHECK_DEFERRED + reset_statements(node.name))
         except (_NotPlain, asyncpg.PostgresError):
@@ -74,6 +76,6 @@ class SingleStatement:
             node.broken.clear(binding.id, "claim")
             self._share.observe(binding.effect.batching, size, took, sent - opened)
             metrics.OUTCOMES.labels(source, "done").inc(size)
-            metrics.LATENESS.observe(source, started, dues[-size:])
+            metrics.LATENESS.observe(source, started, sql.late_from(dues[-size:], started))
             metrics.CLAIM_SECONDS.labels(source).observe(time.monotonic() - opened)
         return [] if size >= len(chunk.keys) else list(set(chunk.keys).difference(changed or ()))

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from operator import attrgetter
 
 from lapse.operations.definitions import indexes, stored
 from lapse.operations.definitions.plan import Applied, Options, Plan
 from lapse.operations.definitions.stored import Actor
+from lapse.operations.definitions.trial import trial
 from lapse_runtime.postgres.pool import Database, local_settings
+from lapse_runtime.store import breaker
 from lapse_runtime.store.catalog import register_handlers, register_vetoes
 from lapse_schemas.definitions.file import Files, read_definitions
 from lapse_schemas.errors import Invalid
@@ -36,13 +39,16 @@ async def apply(
             await session.execute(_SETTINGS)
             now = await session.fetchval("SELECT clock_timestamp()")
             plan = Plan(session, file, options, handlers, await stored.load(session), now)
-            await plan.make()
+            async with trial(session) if options.dry_run else nullcontext():
+                await plan.make()
             if plan.mistakes:
                 raise Invalid(*sorted(dict.fromkeys(plan.mistakes), key=attrgetter("subject")))
             if not options.dry_run:
                 await register_handlers(session, handlers)
                 await register_vetoes(session, vetoes)
                 await stored.write(session, plan.changes, actor)
+                for name, rows in plan.accepted.items():
+                    await breaker.reset(session, name, rows)
             return plan
 
     if options.create_indexes and not options.dry_run:

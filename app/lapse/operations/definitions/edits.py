@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from lapse.operations.definitions import stored
+import asyncpg
+
+from lapse.operations.definitions import backlog, stored
 from lapse.operations.definitions.change import Change, Stored
 from lapse.operations.definitions.stored import Actor
-from lapse_runtime.postgres.pool import Database, Session
-from lapse_schemas.definitions import Kind, Ref
+from lapse.operations.definitions.trial import trial
+from lapse_runtime.postgres.pool import Database, Session, local_settings
+from lapse_runtime.store import breaker
+from lapse_runtime.store.expiry_sql import ExpirySql
+from lapse_schemas.definitions import Expiry, Kind, Ref, Shape
 from lapse_schemas.errors import LapseError, NotFound, did_you_mean
 
 
@@ -45,7 +50,23 @@ async def set_enabled(
         old = (await stored.load(session, "kind = $1 AND name = $2", *ref)).get(ref, Stored())
         if _is_enabled(old) != enabled or old.paused_with_group:
             await stored.write(session, [_switched(ref, old, enabled)], actor)
+            if enabled and old.fields and old.shape:
+                await _accept_backlog(session, ref.name, Expiry.parse(old.fields), old.shape)
         return ref
+
+
+async def _accept_backlog(session: Session, name: str, expiry: Expiry, shape: Shape) -> None:
+    """Whoever resumes an expiry agrees to what is due, or `pause_above` would stop it again."""
+    accepted = 0
+    if expiry.pause_above:
+        with suppress(asyncpg.PostgresError):  # a table that cannot be read is no reason to refuse
+            async with trial(session):
+                await session.execute(
+                    local_settings(lock_timeout="'2s'", statement_timeout="'20s'")
+                )
+                sql = ExpirySql(session.namespace, name, expiry, shape)
+                accepted = (await backlog.due_now(session, sql)).size
+    await breaker.reset(session, name, accepted)
 
 
 async def _resolve_any(session: Session, name: str) -> Ref:

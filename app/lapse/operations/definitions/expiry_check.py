@@ -5,19 +5,19 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lapse.operations.definitions import indexes
+from lapse.operations.definitions import backlog, deadline_functions, indexes
+from lapse.operations.definitions.backlog import Due
 from lapse.operations.definitions.cascades import cascade_notes
 from lapse.operations.definitions.change import Stored
 from lapse.operations.definitions.inspection import Inspector
+from lapse.operations.definitions.reach import cascades
 from lapse.operations.definitions.stored import watches_the_same
 from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import left_alone
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas import sql_text
 from lapse_schemas.definitions import Expiry, Shape
 from lapse_schemas.errors import Mistake
-
-UNANNOUNCED_BACKLOG = 10_000
-MOST_COUNTED = 100_000_000
 
 
 @dataclass
@@ -25,45 +25,56 @@ class ExpiryCheck:
     mistakes: list[Mistake]
     shape: Shape | None = None
     sql: str | None = None
-    overdue: int | None = None
+    due: Due | None = None  # what would fire at once
+    accepted: int = 0  # how many of those a person has agreed to with this change
+    cascades: list[str] = field(default_factory=list)
     index: indexes.IndexReport | None = None
     notes: list[str] = field(default_factory=list)
 
 
 async def check_expiry(
-    session: Session, name: str, expiry: Expiry, old: Stored, now: datetime, *, count_all: bool
+    session: Session,
+    name: str,
+    expiry: Expiry,
+    old: Stored,
+    pruned: Stored | None,
+    now: datetime,
+    *,
+    accepts_backlog: bool,
 ) -> ExpiryCheck:
-    subject = f"expiry.{name}"
-    inspector = Inspector(session, subject)
+    """`pruned` is an earlier expiry of this name, if it is still remembered."""
+    inspector = Inspector(session, f"expiry.{name}")
     check = ExpiryCheck(inspector.mistakes)
     if not (shape := await inspector.find_shape(expiry)):
         return check
-    is_new = not watches_the_same(old.shape, shape)
-    floor = _ignored_until(expiry, Stored() if is_new else old, now)
-    # A new expiry's backlog is counted even if it is to be skipped.
-    counted = shape if is_new else replace(shape, ignored_until=floor)
-    sql = ExpirySql(session.namespace, name, expiry, counted)
+    earlier = pruned or old
+    earlier = earlier if watches_the_same(earlier.shape, shape) else Stored()
+    floor = _ignored_until(expiry, earlier, now, is_new=not old.fields)
+    sql = ExpirySql(session.namespace, name, expiry, replace(shape, ignored_until=floor))
+    if shape.expression:
+        sql = await deadline_functions.choose(session, sql, indexes.has_index)
     await inspector.check_claim(sql)
     if check.mistakes:
         return check
 
     async with inspector.checking("where"):
-        check.index = await indexes.examine(session, sql)
-        if is_new or count_all:
-            most = MOST_COUNTED if count_all or not expiry.backlog else UNANNOUNCED_BACKLOG + 1
-            overdue = await session.connection.fetchval(sql.overdue, most)
-            check.overdue = overdue if overdue < most else None
-        check.shape = replace(shape, ignored_until=floor, index_orders_ties=check.index.orders_ties)
-    check.sql = sql.summary
-    if is_new and not expiry.backlog and (check.overdue or 0) > UNANNOUNCED_BACKLOG:
-        message = (
-            f"is required, because {check.overdue:,} rows are overdue already. Write "
-            'backlog = "run" to expire them now, or backlog = "skip" to leave them alone.'
+        await session.connection.execute(sql.settings or "SELECT")
+        index = check.index = await indexes.examine(session, sql)
+        check.shape = replace(
+            sql.shape, index_orders_ties=index.orders_ties, index_needs_where=index.needs_where
         )
-        check.mistakes.append(Mistake(subject, "backlog", message))
+        check.cascades = await cascades(session, sql)
+        if expiry.undo:
+            problems = await _undo_problems(session, sql, check.cascades)
+            check.mistakes += (Mistake(f"expiry.{name}", "undo", problem) for problem in problems)
+        await _check_backlog(session, check, sql, old, accepts_backlog)
+        check.notes += (f"It {rows}" for rows in await left_alone.count(session, sql))
+    if check.due and check.due.size and sql.where_can_fail:
+        check.notes += await backlog.where_errors(session, sql, now)
     if expiry.delete:
         check.notes += await cascade_notes(session, shape.table)
-    guarded = sql_text.words(expiry.where or "") | {shape.deadline.lower()}
+    check.sql = sql.summary
+    guarded = sql_text.words(f"{sql.indexed_deadline} {expiry.where or ''}")
     if expiry.set and not sql_text.words(expiry.set) & guarded:
         check.notes.append(
             "`set` names no column of `where`, nor the deadline. Unless a trigger changes one, "
@@ -72,16 +83,62 @@ async def check_expiry(
     return check
 
 
-def _ignored_until(expiry: Expiry, old: Stored, now: datetime) -> datetime | None:
+async def _undo_problems(session: Session, sql: ExpirySql, cascaded: list[str]) -> list[str]:
+    """Lapse keeps copies of the table's own columns, and of nothing else."""
+    [(has_children, may_insert)] = await session.fetch(
+        """
+        SELECT relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid),
+               has_table_privilege(oid, 'INSERT')
+        FROM pg_class WHERE oid = $1::text::regclass""",
+        sql.shape.table,
+    )
+    problems = []
+    if cascaded:
+        problems.append(
+            f"could not put everything back, because by cascade the expiry also "
+            f"{' and '.join(cascaded)}. Mark rows with `set`, and delete them with a later expiry."
+        )
+    if has_children:
+        problems.append("cannot put back the rows of tables that inherit from this one.")
+    if sql.expiry.delete and not may_insert:
+        problems.append(f"needs to insert rows. Grant Lapse's role INSERT on {sql.shape.table}.")
+    return problems
+
+
+async def _check_backlog(
+    session: Session, check: ExpiryCheck, sql: ExpirySql, old: Stored, is_accepted: bool
+) -> None:
+    due = check.due = await backlog.due_now(session, sql)
+    expiry, subject = sql.expiry, f"expiry.{sql.name}"
+    effects = "; ".join([f"{expiry.verb} {sql.shape.table}", *check.cascades])
+    if is_accepted or (not old.fields and expiry.backlog):
+        check.accepted = due.size
+    elif not old.fields and due.size > backlog.MOST_FOR_A_NEW_EXPIRY:
+        message = (
+            f"is required, because {due}, are overdue already. The expiry {effects}. Write "
+            'backlog = "run" to expire them now, or backlog = "skip" to leave them alone.'
+        )
+        check.mistakes.append(Mistake(subject, "backlog", message))
+    elif old.fields:
+        newly = await backlog.newly_due(session, sql, old, due)
+        if newly.size > backlog.MOST_FOR_AN_EDIT:
+            message = (
+                f"this edit would fire at once for {newly}. It {effects}. "
+                f"If you mean that, add `--accept-backlog {sql.name}`."
+            )
+            check.mistakes.append(Mistake(subject, "", message))
+
+
+def _ignored_until(expiry: Expiry, old: Stored, now: datetime, *, is_new: bool) -> datetime | None:
     before = Expiry.parse(old.fields) if old.fields else None
     floors = [old.shape.ignored_until if old.shape else None]
     was_skipping = bool(before and before.backlog == "skip")
-    if expiry.backlog == "skip" and not was_skipping:
+    if expiry.backlog == "skip" and (is_new or not was_skipping):
         floors.append(now - expiry.offset)
     unskipped = was_skipping and expiry.backlog == "run"
     if unskipped:
         floors.clear()
-    # Reminders beyond `too_late` are forgotten, so a wider window would send them again.
+    # Reminders beyond `too_late` are forgotten, so a longer one would send them again.
     if before and before.is_reminder and before.too_late:
         moved = (before.offset, before.too_late) != (expiry.offset, expiry.too_late)
         if expiry.is_reminder and (moved or unskipped):

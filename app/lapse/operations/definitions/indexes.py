@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import asyncpg
 
-from lapse.operations.definitions.inspection import trial
+from lapse.operations.definitions import deadline_functions
+from lapse.operations.definitions.trial import trial
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Database, Session, local_settings
 from lapse_runtime.store import catalog_lock
@@ -35,19 +36,26 @@ ORDER BY 2, 1
 class IndexReport(NamedTuple):
     is_usable: bool
     orders_ties: bool
+    needs_where: bool  # the planner finds it only if given more than the safe part of `where`
     is_needed: bool  # the table is large, and has no usable index
     statements: list[str]  # that would create the best index, if it is not there
 
 
 async def examine(session: Session, sql: ExpirySql) -> IndexReport:
-    if await _needs_no_sort(session, sql.ordered_by_index(with_key=True)):
-        return IndexReport(True, True, False, [])
-    is_usable = await _needs_no_sort(session, sql.ordered_by_index(with_key=False))
+    orders_ties = await _needs_no_sort(session, sql.ordered_by_index(with_key=True))
+    is_usable = orders_ties or await has_index(session, sql)
+    needs_where = is_usable and sql.where_can_fail and not await has_index(session, sql.relaxed)
+    if orders_ties:
+        return IndexReport(True, True, needs_where, False, [])
     rows = await session.connection.fetchval(
         f"SELECT count(*) FROM (SELECT FROM {sql.shape.table} LIMIT {LARGE_TABLE}) sample"
     )
     is_needed = rows >= LARGE_TABLE and not is_usable
-    return IndexReport(is_usable, False, is_needed, await _statements(session, sql))
+    return IndexReport(is_usable, False, needs_where, is_needed, await _statements(session, sql))
+
+
+async def has_index(session: Session, sql: ExpirySql) -> bool:
+    return await _needs_no_sort(session, sql.ordered_by_index(with_key=False))
 
 
 async def _needs_no_sort(session: Session, query: str) -> bool:
@@ -61,8 +69,14 @@ async def _needs_no_sort(session: Session, query: str) -> bool:
 
 
 async def _statements(session: Session, sql: ExpirySql) -> list[str]:
-    definition = sql.index(partial=await _can_be_partial(session, sql))
-    statements = []
+    """Nothing in the index may raise an error, since that would fail the application's write."""
+    statements: list[str] = []
+    if sql.shape.expression:
+        sql, statements = await deadline_functions.beside_table(session, sql)
+    keys = (sql_text.quote_name(column.name) for column in sql.shape.key)
+    definition = f"({', '.join(dict.fromkeys([sql.indexed_deadline, *keys]))})"
+    if await _can_be_partial(session, sql):
+        definition += f" WHERE {sql.shape.safe_where}"
     for table, is_parent, name, index, is_valid in await session.fetch(
         _TO_INDEX, sql.shape.table, definition
     ):
@@ -76,18 +90,16 @@ async def _statements(session: Session, sql: ExpirySql) -> list[str]:
 
 
 async def _can_be_partial(session: Session, sql: ExpirySql) -> bool:
-    """A predicate may hold no subquery, and no function such as now(). Try it on an empty copy."""
-    if not sql.expiry.where:
+    """Even a comparison may depend on the session's zone. Try it on an empty copy of the table."""
+    if not (predicate := sql.shape.safe_where):
         return False
+    copy, column = "pg_temp.lapse_trial", sql_text.quote_name(sql.shape.key[0].name)
     try:
         async with trial(session):
-            copy = "pg_temp.lapse_trial"
             await session.connection.fetch(f"CREATE TABLE {copy} (LIKE {sql.shape.table})")
-            await session.connection.fetch(f"CREATE INDEX ON {copy} {sql.index(partial=True)}")
+            await session.connection.fetch(f"CREATE INDEX ON {copy} ({column}) WHERE {predicate}")
     except asyncpg.PostgresError as error:
-        may_not_try = isinstance(error, asyncpg.InsufficientPrivilegeError)
-        where = sql.expiry.where
-        return may_not_try and not (sql_text.may_read_tables(where) or "now" in where.lower())
+        return isinstance(error, asyncpg.InsufficientPrivilegeError)  # we may not try, so assume
     return True
 
 

@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 import asyncpg
 
+from lapse.operations.definitions import deadline_functions, epochs, keys
+from lapse.operations.definitions.trial import trial
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import action_sql
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas import sql_text
-from lapse_schemas.definitions.expiry import DeadlineType, Expiry, KeyColumn, Shape
+from lapse_schemas.definitions.expiry import DeadlineType, Expiry, Expression, KeyColumn, Shape
 from lapse_schemas.errors import Mistake, did_you_mean
+from lapse_schemas.safe_conditions import safe_part
 
 _INTEGERS = {"smallint", "integer", "bigint"}
 _DEADLINE_TYPES: dict[str, DeadlineType] = {
@@ -21,18 +25,36 @@ _DEADLINE_TYPES: dict[str, DeadlineType] = {
     "date": "date",
     "integer": "bigint",
     "bigint": "bigint",
+    "double precision": "double precision",
+    "numeric": "numeric",
 }
+_NUMBERS = {"bigint", "double precision", "numeric"}
 _NEEDS = {
     "zone": ({"timestamp", "date"}, 'has no time zone. Say which it is in: zone = "Asia/Seoul".'),
     "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
-    "unit": ({"bigint"}, 'is a number. Say what it counts since 1970: unit = "s" or unit = "ms".'),
+    "unit": (
+        _NUMBERS,
+        'is a number. Say what it counts since 1970: unit = "s", unit = "ms", "us" or "ns".',
+    ),
 }
-_EPOCH_DIVIDE = 10**11  # the year 5138 in seconds, and 1973 in milliseconds
+_CONVERSIONS = {
+    "tstzrange": "upper({})",
+    "tsrange": "upper({})",
+    "daterange": "upper({})",
+    "text": "{}::timestamptz",
+    "character varying": "{}::timestamptz",
+    "jsonb": "({} ->> 'expires_at')::timestamptz",
+}
+_ONE_NAME = re.compile(r'[\w$]+|"[^"]*"')
 
 _TABLE = """
 SELECT class.oid, format('%I.%I', nspname, relname), relkind IN ('r', 'p')
 FROM pg_class class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE class.oid = to_regclass($1)
+"""
+_TYPE_AND_PATH = """
+SELECT format_type($1, NULL),
+       (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name)
 """
 _TABLES = """
 SELECT oid::regclass::text FROM pg_class
@@ -47,22 +69,15 @@ WITH RECURSIVE typed AS (
     UNION ALL
     SELECT attname, attnum, typbasetype FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
 )
-SELECT attname AS name, format_type(type, -1) AS type,
-       (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index
-        WHERE indrelid = $1 AND indisprimary) AS key_place
-FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY key_place
+SELECT attname AS name, format_type(type, -1) AS type
+FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum
 """
 
 
-@asynccontextmanager
-async def trial(session: Session) -> AsyncIterator[None]:
-    """Whatever the block does is undone, and its errors do not spoil the transaction."""
-    savepoint = session.connection.transaction()
-    await savepoint.start()
-    try:
-        yield
-    finally:
-        await savepoint.rollback()
+class _Deadline(NamedTuple):
+    text: str
+    type: DeadlineType
+    expression: Expression | None
 
 
 class Inspector:
@@ -92,29 +107,24 @@ class Inspector:
         """The shape of the expiry's table, if nothing about it is amiss."""
         if not (table := await self._find_table(expiry.table)):
             return None
-        key = tuple(
-            KeyColumn(name, "bigint" if column["type"] in _INTEGERS else column["type"])
-            for name, column in self._columns.items()
-            if column["key_place"] is not None
-        )
-        if not key:
-            self._fault("table", f"{table} has no primary key. Add one, to tell its rows apart.")
-        for name in (column.name for column in key if column.type.endswith(("[]", "jsonb"))):
-            self._fault(
-                "table", f"its key has {name}, an array or JSON. Use a key of plain values."
-            )
-        deadline = self._find_column("deadline", expiry.deadline)
-        deadline_type = self._check_deadline(expiry, deadline) if deadline else None
+        deadline = await self._find_deadline(expiry, table)
+        key = await self._find_key(table, deadline)
         columns = [self._find_column("columns", name) for name in expiry.columns]
         await self._check_clauses(expiry, table)
-        if deadline and deadline_type == "bigint" and expiry.unit and self._is_sound("table"):
-            await self._check_unit(expiry, table, deadline)
+        if deadline and deadline.type in _NUMBERS and expiry.unit and self._is_sound("table"):
+            await self._check_unit(table, deadline, expiry.unit)
         if expiry.zone:  # the server's list of zones may be older than ours
             async with self.checking("zone"):
                 await self._session.execute("SELECT now() AT TIME ZONE $1", expiry.zone)
-        if self.mistakes or not (deadline and deadline_type):
+        if self.mistakes or not deadline:
             return None
-        return Shape(table, key, deadline, deadline_type, tuple(filter(None, columns)))
+        json_columns = {name.lower() for name, c in self._columns.items() if c["type"] == "json"}
+        return Shape(
+            *(table, key, deadline.text, deadline.type, tuple(filter(None, columns))),
+            expression=deadline.expression,
+            safe_where=expiry.where
+            and safe_part(expiry.where, json_columns, zoned=bool(expiry.zone)),
+        )
 
     async def check_claim(self, sql: ExpirySql) -> None:
         async with self.checking("table"):
@@ -134,6 +144,20 @@ class Inspector:
                 return str(found[1])
         return None
 
+    async def _find_key(self, table: str, deadline: _Deadline | None) -> tuple[KeyColumn, ...]:
+        types = {name: column["type"] for name, column in self._columns.items()}
+        try:
+            names = await keys.find_key(
+                *(self._session, table, deadline and deadline.text),
+                is_plain=lambda name: not types[name].endswith(("[]", "jsonb")),
+            )
+        except ValueError as error:
+            self._fault("table", str(error))
+            return ()
+        return tuple(
+            KeyColumn(name, "bigint" if types[name] in _INTEGERS else types[name]) for name in names
+        )
+
     def _find_column(self, field: str, written: str) -> str | None:
         name = written.strip().strip('"')
         alike = [column for column in self._columns if column.lower() == name.lower()]
@@ -144,12 +168,54 @@ class Inspector:
         self._fault(field, f"there is no column {written!r}.{did_you_mean(name, self._columns)}")
         return None
 
-    def _check_deadline(self, expiry: Expiry, column: str) -> DeadlineType | None:
-        stored_as = self._columns[column]["type"]
+    async def _find_deadline(self, expiry: Expiry, table: str) -> _Deadline | None:
+        written = expiry.deadline
+        is_column = written.lower() in map(str.lower, self._columns)
+        if is_column or not written or _ONE_NAME.fullmatch(written):
+            column = self._find_column("deadline", written)
+            type = column and self._check_type(expiry, column, self._columns[column]["type"])
+            return _Deadline(column, type, None) if column and type else None
+        async with self.checking("deadline"):
+            try:
+                return await self._check_expression(expiry, table)
+            except ValueError as error:
+                self._fault("deadline", str(error))
+        return None
+
+    async def _check_expression(self, expiry: Expiry, table: str) -> _Deadline | None:
+        text = sql_text.one_line(sql_text.check_clause(expiry.deadline))
+        session, words = self._session, sql_text.words(text)
+        # As in its function, the expression sees the columns and not the table's name.
+        query = f"SELECT ({text}) FROM (SELECT * FROM {table}) lapse_row WHERE ({text}) IS NULL"
+        [result] = (await session.connection.prepare(query, name="")).get_attributes()
+        arguments = tuple(
+            KeyColumn(name, column["type"])
+            for name, column in sorted(self._columns.items())
+            if name.lower() in words
+        )
+        if changeable := await deadline_functions.changeable_part(session, text):
+            raise ValueError(f"must depend on the row alone, but has {changeable}. Use `where`.")
+        if not arguments:
+            raise ValueError("must be a column, or an expression over columns.")
+        stored_as, search_path = (await session.fetch(_TYPE_AND_PATH, result.type.oid))[0]
+        with suppress(asyncpg.PostgresError):
+            async with trial(session):
+                await session.execute("SET LOCAL search_path = ''")
+                await session.connection.prepare(query, name="")
+                search_path = None
+        type = self._check_type(expiry, "the expression", stored_as)
+        return (
+            _Deadline(text, type, Expression(arguments, stored_as, search_path)) if type else None
+        )
+
+    def _check_type(self, expiry: Expiry, column: str, stored_as: str) -> DeadlineType | None:
         if not (deadline_type := _DEADLINE_TYPES.get(stored_as)):
+            cure = _CONVERSIONS.get(stored_as, "").format(sql_text.quote_name(column))
             self._fault(
                 "deadline",
-                f"{column} is {stored_as}. It must be timestamptz, timestamp, date or an integer.",
+                f"{column} is {stored_as}. It must be timestamptz, timestamp, date, an integer, "
+                "numeric or double precision, or an expression that gives one"
+                + (f", such as {cure}." if cure and column in self._columns else "."),
             )
             return None
         for field, (types, cure) in _NEEDS.items():
@@ -172,20 +238,13 @@ class Inspector:
                 async with self.checking(field):
                     await self._session.connection.fetch(f"EXPLAIN {statement}")
 
-    async def _check_unit(self, expiry: Expiry, table: str, column: str) -> None:
-        """Seconds read as milliseconds all lie in 1970, so every row would fire at once."""
-        name = sql_text.quote_name(column)
+    async def _check_unit(self, table: str, deadline: _Deadline, unit: str) -> None:
+        """In a wrong unit, rows would fire far too early or never."""
+        value = f"({deadline.text})" if deadline.expression else sql_text.quote_name(deadline.text)
         async with self.checking("unit"):
-            typical = await self._session.connection.fetchval(
-                f"""
-                SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY {name})
-                FROM (SELECT {name} FROM {table} LIMIT 1000) sample
-                WHERE {name} BETWEEN {_EPOCH_DIVIDE // 1000} AND {_EPOCH_DIVIDE * 100}"""
-            )
-            if typical and expiry.unit != (unit := "s" if typical < _EPOCH_DIVIDE else "ms"):
-                self._fault(
-                    "unit", f'{column} holds values such as {typical}. Write unit = "{unit}".'
-                )
+            with suppress(asyncpg.DataError):  # an expression may fail on a row
+                if problem := await epochs.contradiction(self._session, table, value, unit):
+                    self._fault("unit", f"{deadline.text} {problem}")
 
     async def _with_cure(self, field: str, error: asyncpg.PostgresError) -> str:
         problem, text = error.args[0], errors.error_text(error).rstrip(".")

@@ -1,6 +1,7 @@
 """What applying a definitions file would change, and all that is wrong with it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -17,7 +18,7 @@ from lapse_runtime.postgres.pool import Session
 from lapse_schemas.definitions import MODELS, Action, Definition, Expiry, Fields, Ref
 from lapse_schemas.definitions.endpoints import redacted
 from lapse_schemas.definitions.file import DefinitionsFile
-from lapse_schemas.errors import Invalid, Mistake
+from lapse_schemas.errors import Invalid, Mistake, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Options:
     prune: bool = False
     create_indexes: bool = False
     prefer: Side | None = None
+    accept_backlog: Sequence[str] = ()  # expiries whose edit may fire any number of rows at once
 
 
 class Applied(BaseModel):
@@ -35,7 +37,9 @@ class Applied(BaseModel):
     outcome: Literal["create", "edit", "delete", "unchanged"]
     changed: dict[str, tuple[Any, Any]] = {}  # each field, before and after
     sql: str | None = None
-    overdue: int | None = None
+    overdue: int | None = None  # rows that would fire at once, counted up to a million
+    overdue_keys: list[str] = []  # the first few
+    cascades: list[str] = []
     notes: list[str] = []
 
 
@@ -54,6 +58,7 @@ class Plan:
         self.mistakes = list(file.mistakes)
         self.changes: list[Change] = []
         self.indexes: list[str] = []
+        self.accepted: dict[str, int] = {}  # rows that may fire at once, in spite of `pause_above`
         self.report: dict[Ref, Applied] = {}
         self._session = session
         self._file = file
@@ -67,6 +72,8 @@ class Plan:
     async def make(self) -> None:
         announced = await self._session.fetch("SELECT name FROM lapse.handler")
         self._handlers = self._app_handlers.union(name for [name] in announced)
+        self._pruned = await stored.load_pruned(self._session)
+        self._check_accepted()
         for ref, definition in self._file.definitions.items():
             await self._plan_definition(ref, definition)
         mistaken = defaultdict(set)
@@ -128,14 +135,21 @@ class Plan:
     async def _check_expiry(self, ref: Ref, expiry: Expiry, old: Stored, new: Stored) -> Stored:
         options, report = self._options, self.report[ref]
         check = await check_expiry(
-            self._session, ref.name, expiry, old, self._now, count_all=options.dry_run
+            *(self._session, ref.name, expiry, old, self._pruned.get(ref.name), self._now),
+            accepts_backlog=not {ref.name, str(ref)}.isdisjoint(options.accept_backlog),
         )
         self.mistakes += check.mistakes
-        report.sql, report.overdue = check.sql, check.overdue
+        report.sql, report.cascades = check.sql, check.cascades
+        report.overdue, report.overdue_keys = check.due or (None, [])
         report.notes += check.notes
+        if check.accepted and expiry.pause_above and report.outcome != "unchanged":
+            self.accepted[ref.name] = check.accepted
         if check.index and check.index.statements:
             statements = "".join(f"\n    {statement};" for statement in check.index.statements)
-            cure = f"Add `--create-indexes`, or run:{statements}"
+            by_hand = (
+                "run this and apply again" if check.shape and check.shape.expression else "run"
+            )
+            cure = f"Add `--create-indexes`, or {by_hand}:{statements}"
             if options.create_indexes:
                 self.indexes += check.index.statements
                 report.notes.append(f"Needs an index, which will be made with:{statements}")
@@ -184,6 +198,14 @@ class Plan:
             if waiting:
                 message = f"cannot be pruned: {waiting:,} timers wait for it. Cancel them first."
                 self._fault(ref, "", message)
+
+    def _check_accepted(self) -> None:
+        refs = [*self._file.definitions, *self._file.faulty]
+        names = [ref.name for ref in refs if ref.kind == "expiry"]
+        for name in self._options.accept_backlog:
+            if name not in names and name.removeprefix("expiry.") not in names:
+                problem = f"{name!r} is not an expiry of the file.{did_you_mean(name, names)}"
+                self.mistakes.append(Mistake("", "--accept-backlog", problem))
 
     def _check_named_actions(self) -> None:
         pruned = {change.ref for change in self.changes if change.new.fields is None}

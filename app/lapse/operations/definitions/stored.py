@@ -8,12 +8,12 @@ import asyncpg
 import msgspec
 
 from lapse.operations.definitions import replanning
-from lapse.operations.definitions.change import Change, Stored, json_text
+from lapse.operations.definitions.change import Change, Stored, differing, json_text
 from lapse_runtime.postgres.pool import Database, Session
-from lapse_runtime.store import catalog_lock
+from lapse_runtime.store import catalog_lock, expiry_memory
 from lapse_runtime.store.catalog import announce_change
 from lapse_schemas import payloads
-from lapse_schemas.definitions import Fields, Ref, Shape
+from lapse_schemas.definitions import Expiry, Fields, Ref, Shape
 from lapse_schemas.definitions.endpoints import redacted
 from lapse_schemas.errors import Mistake, did_you_mean
 
@@ -98,7 +98,7 @@ async def write(session: Session, changes: Sequence[Change], actor: Actor) -> No
         ],
     )
     await replanning.replan(session, edits)
-    await _forget_rows(session, [each for each in edits if each.ref.kind == "expiry"])
+    await _update_memory(session, [each for each in edits if each.ref.kind == "expiry"])
     if any(each.ref.kind != "schedule" for each in changes):
         await announce_change(session)
 
@@ -128,14 +128,29 @@ async def log_changes(
     )
 
 
-async def _forget_rows(session: Session, edits: list[Change]) -> None:
-    """Marks and parked rows mean nothing once an expiry is gone, or watches something else."""
-    if names := [ref.name for ref, old, new in edits if not watches_the_same(old.shape, new.shape)]:
-        await session.execute("DELETE FROM lapse.mark WHERE expiry = ANY ($1)", names)
-        await session.execute(
-            "DELETE FROM lapse.failure WHERE source = ANY ($1) AND marked_deadline IS NOT NULL",
-            names,
-        )
+async def load_pruned(session: Session) -> dict[str, Stored]:
+    rows = await session.fetch("SELECT name, fields::text, shape::text FROM lapse.pruned_expiry")
+    return {
+        name: Stored(payloads.decode(fields), shape=msgspec.json.decode(shape, type=Shape))
+        for name, fields, shape in rows
+    }
+
+
+async def _update_memory(session: Session, edits: list[Change]) -> None:
+    """Keep of each expiry's memory what still means something after its edit."""
+    pruned = await load_pruned(session) if edits else {}
+    for (_, name), old, new in edits:
+        earlier = pruned.get(name) or old
+        before = earlier.shape
+        await expiry_memory.remove_pruned(session, name)
+        if not watches_the_same(old.shape, new.shape):
+            await expiry_memory.forget_failures(session, name)
+        if old.fields and not new.fields:
+            await expiry_memory.keep_pruned(session, name, json_text(old.fields), json_text(before))
+        elif before and new.shape and before.table != new.shape.table:
+            await expiry_memory.forget(session, name)
+        elif before and new.fields and "offset" in differing(earlier.fields or {}, new.fields):
+            await expiry_memory.release_undone(session, name, Expiry.parse(new.fields).offset)
 
 
 def watches_the_same(old: Shape | None, new: Shape | None) -> bool:

@@ -38,7 +38,8 @@ async def _check_expiry(session: Session, subject: str, sql: ExpirySql) -> Findi
     if not inspector.mistakes and not (index := await indexes.examine(session, sql)).is_usable:
         yield (problem if index.is_needed else warning)(
             f"[{subject}] has no usable index, so every scan reads all of {sql.shape.table}.",
-            "\n".join(f"{statement};" for statement in index.statements),
+            "\n".join(f"{statement};" for statement in index.statements)
+            + ("\nThen run `lapse apply` again." if sql.shape.expression else ""),
         )
 
 
