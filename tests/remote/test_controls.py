@@ -70,3 +70,16 @@ async def test_only_a_worker_with_the_veto_offers_and_then_someone_must_claim(se
     assert [firing["key"] for firing in await until(service.try_claim)] == ["open"]
     assert await unclaimed() == []
     assert await service.outcomes(1) == ["vetoed"]
+
+
+async def test_reports_show_a_running_attempt_and_its_outcome_outlives_a_redefinition(service):
+    await service.start()
+    await service.set_timers("a")
+    [firing] = await service.claim()
+    assert "shop-1" in (await service.fleet.cli("explain", "settle", "a")).stdout
+    assert "shop-1" in (await service.fleet.cli("overview", "--json")).stdout
+    await service.lapse.stop()
+    await service.fleet.apply('[action.settle]\nsql = "SELECT 1"')
+    await service.finish(firing)
+    await service.fleet.start("standalone")
+    assert await service.outcomes(1) == ["done"]

@@ -37,7 +37,9 @@ class Collector:
 
     async def run_once(self) -> float:
         node = self._node
-        if not any(action.remote for action in node.catalog.actions.values()):
+        # With no remote action left, attempts of one that was redefined may still be under way.
+        has_remote = any(action.remote for action in node.catalog.actions.values())
+        if not has_remote and time.monotonic() < self._next_prune:
             return IDLE_REST
         async with node.db.transaction() as session:
             await session.execute(CLAIM_SETTINGS)
@@ -50,6 +52,8 @@ class Collector:
                 self._next_prune = time.monotonic() + PRUNE_EVERY
                 await remote.prune(session)
         ready = [action for action, has_outcomes in under_way.items() if has_outcomes]
+        if under_way and not has_remote:
+            self._next_prune = 0
         for action in ready:
             await self._collect(action)
         return BUSY_REST if ready else IDLE_REST

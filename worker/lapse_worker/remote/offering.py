@@ -28,6 +28,7 @@ ROUND = 2 * SECOND
 RENEWAL_MARGIN = 1 * SECOND
 QUICKEST_LOOK = 0.01
 SLOWEST_LOOK = 0.25
+REST_PER_OFFER = 0.000_015
 
 # What a veto hook was asked about. A timer that is set again may keep its id and change the rest.
 Question = tuple[object, ...]
@@ -146,7 +147,9 @@ class Offering(Executor):
             await session.execute(CLAIM_SETTINGS)
             gone = asked - await remote.still_offered(session, asked)
         self._standing -= gone
-        self._rest = QUICKEST_LOOK if gone else min(2 * self._rest, SLOWEST_LOOK)
+        # A look costs the server as much for each offer, so many are looked at less often.
+        least = max(QUICKEST_LOOK, len(asked) * REST_PER_OFFER)
+        self._rest = least if gone else min(2 * self._rest, SLOWEST_LOOK)
         if gone:
             self._resources.wake()
 

@@ -14,7 +14,8 @@ CREATE UNLOGGED TABLE lapse.remote_offer (
     action text COLLATE "C" NOT NULL
 ) WITH (vacuum_truncate = false);
 -- Led by expires_at, so that behind an old snapshot a claim passes only seconds of dead entries.
-CREATE INDEX ON lapse.remote_offer (action, expires_at, run_at, timer);
+-- With `timer` in it, a plan made on an empty table would read all of it to look up one timer.
+CREATE INDEX ON lapse.remote_offer (action, expires_at, run_at);
 
 -- Each call of `claim` makes one lease. It never expires as a whole: its attempts do, one by one.
 CREATE INDEX lease_remote ON lapse.lease (action) WHERE expires_at = 'infinity';

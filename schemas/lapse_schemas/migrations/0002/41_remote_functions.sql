@@ -53,7 +53,7 @@ BEGIN
             ) locked
             WHERE offer.action = claim.action AND expires_at > started
               AND catalog_revision = (SELECT catalog_revision FROM lapse.installation)
-            ORDER BY expires_at, run_at, offer.timer LIMIT greatest(room, 0)
+            ORDER BY expires_at, run_at LIMIT greatest(room, 0)
         ) offered
     ) weighed WHERE bytes_before < 8388608;
 
