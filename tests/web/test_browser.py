@@ -1,35 +1,23 @@
 """The console, walked in headless Chromium against a running fleet."""
 
 import re
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from lapse.operations import schedules, tokens
 from lapse.operations.definitions import schedule_edits
 from tests.support.fleet import TESTER
+from tests.web.browsers import button, new_page
 from tests.web.shop import TOKEN, open_shop
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 async def page():
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(timezone_id="Asia/Seoul")
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
+    async with new_page() as page:
         yield page
-        await browser.close()
-        assert errors == []
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
 
 
 async def test_marketing_moves_a_promotion_and_it_takes_effect_at_once(kafka_fleet, page):
@@ -65,7 +53,7 @@ async def test_marketing_moves_a_promotion_and_it_takes_effect_at_once(kafka_fle
     await expect(button(page, "Pause")).to_be_visible()
     await page.locator("#mode").select_option("cron")
     await page.locator("#cron").fill("61 * * * *")
-    await expect(page.locator(".mistake")).to_contain_text("Cron expression:")
+    await expect(page.locator("#editor .mistake")).to_contain_text("Cron expression:")
     await page.locator("#cron").fill("* * * * * *")
     await page.get_by_label("Payload").fill('{"campaign": 9007199254740995}')
     await button(page, "Save changes").click()
@@ -96,7 +84,16 @@ async def test_on_call_sees_what_fails_and_why_and_mends_it_from_a_phone(kafka_f
     await expect(page.get_by_text("Nothing is parked")).to_be_visible()
     await fleet.until("SELECT sum(n) FROM coupon", 19)
 
-    for name in ["Schedules", "Expiries", "Timers", "Runs", "Changes", "Tokens", "Overview"]:
+    for name in [
+        "Schedules",
+        "Expiries",
+        "Timers",
+        "Actions",
+        "Runs",
+        "Changes",
+        "Tokens",
+        "Overview",
+    ]:
         await page.get_by_label("Sections").get_by_role("link", name=name).click()
         await expect(page.locator("h1")).to_have_text(name)
         await page.wait_for_load_state()

@@ -1,7 +1,8 @@
 import random
 from urllib.parse import quote
 
-from lapse.operations.reports import activity, runs
+from lapse.operations import paging
+from lapse.operations.reports import activity
 from tests.web.shop import add_failures, add_runs, all_pages, answer, refused_fields
 
 AT = {"at": "2099-01-31T09:00:00+09:00"}
@@ -52,7 +53,7 @@ async def test_paging_through_timers_gives_each_match_once_and_in_order(api, sho
 async def test_a_rare_run_is_found_behind_many_others(api, shop):
     await add_runs(shop, 2, "rare", "failed")
     await add_runs(shop, 1, "rare")
-    await add_runs(shop, runs.MOST_EXAMINED - 1, "common", "failed")
+    await add_runs(shop, paging.MOST_EXAMINED - 1, "common", "failed")
 
     async def ids(**filters):
         return [run["id"] for run in await all_pages(api, "/api/runs", limit=2, **filters)]

@@ -57,6 +57,7 @@ def runs(
         int | None, typer.Argument(min=1, max=2**63 - 1, help="List this run's firings instead.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="An expiry, a schedule or an action.")] = None,
+    key: Annotated[str | None, typer.Option(help="Only runs that had this key.")] = None,
     outcome: Annotated[str | None, typer.Option(help="Such as done, failed or parked.")] = None,
     limit: Limit = 50,
     cursor: IdCursor = None,
@@ -77,7 +78,7 @@ def runs(
     wanted = next((known for known in runs.OUTCOMES if known == (outcome or "").lower()), None)
     if outcome and not wanted:
         raise LapseError(f"--outcome must be one of: {', '.join(runs.OUTCOMES)}.")
-    page = with_database(lambda db: runs.list_runs(db, name, wanted, cursor, limit))
+    page = with_database(lambda db: runs.list_runs(db, name, wanted, cursor, limit, key))
     return print_page(
         "Runs", page, "id started_at name outcome size lateness_seconds error", as_json
     )
@@ -86,6 +87,7 @@ def runs(
 @cli.command()
 def changes(
     subject: Annotated[str | None, typer.Argument(help="Such as schedule.daily-report.")] = None,
+    search: Annotated[str | None, typer.Option(help="Words of a name, verb or actor.")] = None,
     limit: Limit = 50,
     cursor: IdCursor = None,
     as_json: AsJson = False,
@@ -93,5 +95,5 @@ def changes(
     """Show who changed what, newest first."""
     from lapse.operations.reports.changes import list_changes
 
-    page = with_database(lambda db: list_changes(db, subject, cursor, limit))
+    page = with_database(lambda db: list_changes(db, subject, cursor, limit, search))
     print_page("Changes", page, "at actor via verb subject summary", as_json)

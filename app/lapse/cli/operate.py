@@ -24,13 +24,18 @@ if TYPE_CHECKING:
 Ids = Annotated[
     list[int] | None, typer.Argument(min=1, max=2**63 - 1, help="From `lapse failures`.")
 ]
-Source = Annotated[str | None, typer.Option(help="Those of this expiry, schedule or action.")]
+Source = Annotated[
+    str | None, typer.Option(help="Those of this expiry or schedule, or this action's timers.")
+]
+Action = Annotated[str | None, typer.Option(help="All that ran this action, for whatever.")]
+UpTo = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="Leave later ids alone.")]
 Every = Annotated[bool, typer.Option("--all", help="Every failure.")]
 
 
 @cli.command()
 def status(as_json: AsJson = False) -> None:
     """Show the instances, and what is overdue, paused, parked or broken."""
+    from lapse.operations.reports.attention import concerns
     from lapse.operations.reports.status import status
 
     report = with_database(status)
@@ -68,12 +73,7 @@ def status(as_json: AsJson = False) -> None:
             for s in report.schedules
         ],
     )
-    problems = report.problems + [
-        f"{source.name}: {source.problem}"
-        for source in report.expiries + report.actions
-        if source.problem
-    ]
-    problems += map(str, report.concerns)
+    problems = list(map(str, with_database(lambda db: concerns(db, report))))
     if report.parked:
         problems.append(f"{report.parked:,} firings are parked. See `lapse failures`.")
     return say("\n".join(problems), "red") if problems else say("No problems.", "green")
@@ -83,22 +83,23 @@ def status(as_json: AsJson = False) -> None:
 def explain(
     name: Annotated[str, typer.Argument(help="An expiry, a timer's action, or a schedule.")],
     key: Annotated[str | None, typer.Argument(help="The row's or the timer's key.")] = None,
+    zone: Annotated[str, typer.Option(help="For the times in its sentences.")] = "UTC",
     as_json: AsJson = False,
 ) -> None:
     """Say why a row, timer or schedule has or has not fired."""
     from lapse.operations.reports.explain import explain
 
-    found = with_database(lambda db: explain(db, name, key))
+    found = with_database(lambda db: explain(db, name, key, zone))
     if as_json:
         return print_json(found)
     say(f"{found.definition} {found.key}: {found.state}")
     say("".join(f"  {reason}\n" for reason in found.reasons))
     return print_table(
         "History",
-        ["started", "outcome", "attempt", "late", "took", "worker", "error"],
+        ["run", "started", "outcome", "attempt", "late", "took", "worker", "error"],
         [
             (
-                *(past.started_at, past.outcome, past.attempt),
+                *(past.run_id, past.started_at, past.outcome, past.attempt),
                 *(f"{past.lateness_seconds:.3f}s", f"{past.duration_seconds:.3f}s"),
                 *(past.worker, past.error),
             )
@@ -110,20 +111,26 @@ def explain(
 @cli.command()
 def failures(
     name: Source = None,
+    action: Action = None,
     limit: Limit = 50,
     cursor: IdCursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List parked firings, newest first."""
+    from lapse.operations import searching
     from lapse.operations.failures import Selection, list_failures
 
-    page = with_database(lambda db: list_failures(db, Selection(name=name), cursor, limit))
+    selection = Selection(name=name, action=action)
+    page = with_database(lambda db: list_failures(db, selection, cursor, limit))
     if as_json:
         return print_json(page)
     print_table(
         "Failures",
         ["id", "parked", "name", "key", "attempts", "error"],
-        [(f.id, f.parked_at, f.source, f.key, f.attempts, f.error) for f in page.items],
+        [
+            (f.id, f.parked_at, searching.Source(f.origin, f.source), f.key, f.attempts, f.error)
+            for f in page.items
+        ],
     )
     if page.next_cursor:
         say(f"For more, add --cursor {page.next_cursor}")
@@ -132,31 +139,43 @@ def failures(
 
 @cli.command()
 def retry(
-    ids: Ids = None, name: Source = None, every: Every = False, as_json: AsJson = False
+    ids: Ids = None,
+    name: Source = None,
+    action: Action = None,
+    every: Every = False,
+    up_to: UpTo = None,
+    as_json: AsJson = False,
 ) -> None:
     """Try parked firings again."""
     from lapse.operations import failures
 
-    selection = _selection(ids, name, every)
-    count = with_database(lambda db: failures.retry(db, selection, actor()))
-    confirm(as_json, {"retried": count}, f"{count:,} will be tried again.")
+    selection = _selection(ids, name, action, every, up_to)
+    result = with_database(lambda db: failures.retry(db, selection, actor()))
+    confirm(as_json, result.model_dump(exclude_defaults=True), str(result))
 
 
 @cli.command()
 def discard(
-    ids: Ids = None, name: Source = None, every: Every = False, as_json: AsJson = False
+    ids: Ids = None,
+    name: Source = None,
+    action: Action = None,
+    every: Every = False,
+    up_to: UpTo = None,
+    as_json: AsJson = False,
 ) -> None:
     """Give parked firings up for good."""
     from lapse.operations import failures
 
-    selection = _selection(ids, name, every)
+    selection = _selection(ids, name, action, every, up_to)
     count = with_database(lambda db: failures.discard(db, selection, actor()))
     confirm(as_json, {"discarded": count}, f"{count:,} discarded.")
 
 
-def _selection(ids: list[int] | None, name: str | None, every: bool) -> "Selection":
+def _selection(
+    ids: list[int] | None, name: str | None, action: str | None, every: bool, up_to: int | None
+) -> "Selection":
     from lapse.operations.failures import Selection
 
-    if not (ids or name or every):
-        raise LapseError("Say which failures: their ids, --name NAME, or --all.")
-    return Selection(ids=ids or None, name=name)
+    if not (ids or (name or "").strip() or action or every):
+        raise LapseError("Say which failures: their ids, --name NAME, --action NAME, or --all.")
+    return Selection(ids=ids or None, name=name, action=action or None, up_to=up_to)

@@ -32,7 +32,7 @@ def timers(
     from lapse.operations.timers import list_timers
 
     page = with_database(lambda db: list_timers(db, action, prefix, cursor, limit))
-    print_page("Timers", page, "action key at", as_json)
+    print_page("Timers", page, "action key at attempt", as_json)
 
 
 @timer.command()

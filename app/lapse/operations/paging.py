@@ -18,6 +18,7 @@ Place = TypeVar("Place")
 USUAL_SIZE = 50
 LARGEST_SIZE = 500
 LAST_ID = 2**63 - 1
+MOST_EXAMINED = 50_000
 
 # Each page is planned for its own filters, and read in an index's order whatever the statistics
 # say: they lag behind a table that has just grown.
@@ -46,6 +47,28 @@ def page_of(items: list[Item], limit: int, cursor_of: Callable[[Item], str]) -> 
     """`items` were read with one to spare, which tells whether there is a next page."""
     cursor = cursor_of(items[limit - 1]) if len(items) > limit else None
     return Page(items=items[:limit], next_cursor=cursor)
+
+
+def examining(table: str, walk: str, test: str) -> str:
+    """A query for the rows that pass a `test` which no index serves. Add a LIMIT.
+
+    Only a bounded stretch of the `walk` is tested. Its last row comes back too, to go on from.
+    """
+    return f"""
+        SELECT *, place = {MOST_EXAMINED} AS is_last_examined FROM (
+            SELECT *, row_number() OVER () AS place, {test} AS matches
+            FROM (SELECT * FROM {table} WHERE {walk} LIMIT {MOST_EXAMINED}) examined
+        ) tested WHERE matches OR place = {MOST_EXAMINED}"""
+
+
+def examined_page(
+    rows: list[asyncpg.Record], limit: int, item_of: Callable[[asyncpg.Record], Item]
+) -> Page[Item]:
+    """A page of what `examining` found. It may be short, or empty, and still have a next one."""
+    page = page_of([row for row in rows if row["matches"]], limit, lambda row: str(row["id"]))
+    if not page.next_cursor and rows and rows[-1]["is_last_examined"]:
+        page.next_cursor = str(rows[-1]["id"])
+    return Page(items=list(map(item_of, page.items)), next_cursor=page.next_cursor)
 
 
 def write_cursor(*place: object) -> str:

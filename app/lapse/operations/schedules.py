@@ -2,10 +2,12 @@
 
 from datetime import datetime
 from itertools import islice
+from typing import NamedTuple
 
 import asyncpg
 from pydantic import BaseModel, ConfigDict, Field
 
+from lapse.operations import searching
 from lapse.operations.definitions.edits import resolve
 from lapse.operations.paging import USUAL_SIZE, Page, page_of
 from lapse.operations.reports import status
@@ -42,12 +44,12 @@ class Preview(BaseModel):
 
 READ_ONLY = StoredSchedule.model_fields.keys() - Schedule.model_fields.keys()
 
-_FILTERED = """
+_SEARCHED = (
+    "concat_ws(' ', name, fields ->> 'description', fields ->> 'action', fields ->> 'group')"
+)
+_FILTERED = f"""
 name > $2 AND ($3::text IS NULL OR fields ->> 'group' = $3)
-AND ($4::text IS NULL OR strpos(
-    lower(concat_ws(' ', name, fields ->> 'description', fields ->> 'action', fields ->> 'group')
-          COLLATE "default"),
-    lower($4)) > 0)"""
+AND {searching.has_words(_SEARCHED, "$4", "$5")}"""
 
 
 async def list_schedules(
@@ -57,8 +59,8 @@ async def list_schedules(
     cursor: str | None = None,
     limit: int = USUAL_SIZE,
 ) -> Page[StoredSchedule]:
-    """By name. `search` looks in the name, description, action and group."""
-    arguments = cursor or "", group or None, search and search.strip()
+    """By name. `search` looks for each of its words in the name, description, action and group."""
+    arguments = cursor or "", group or None, *searching.words(search)
     rows = await status.schedule_rows(db, limit + 1, _FILTERED, *arguments)
     return page_of(list(map(_from_row, rows)), limit, lambda schedule: schedule.name)
 
@@ -83,6 +85,24 @@ async def groups(db: Database) -> dict[str, int]:
         SELECT fields ->> 'group', count(*) FROM lapse.definition
         WHERE kind = 'schedule' AND fields ? 'group' GROUP BY 1 ORDER BY 1""")
     return {row[0]: row[1] for row in rows}
+
+
+class GroupState(NamedTuple):
+    enabled: int
+    paused_with_group: int
+    paused_singly: int
+
+
+async def group_state(db: Database, group: str) -> GroupState:
+    [counts] = await db.fetch(
+        """
+        SELECT count(*) FILTER (WHERE NOT fields ? 'enabled'),
+               count(*) FILTER (WHERE fields ? 'enabled' AND paused_with_group),
+               count(*) FILTER (WHERE fields ? 'enabled' AND NOT paused_with_group)
+        FROM lapse.definition WHERE kind = 'schedule' AND fields ->> 'group' = $1""",
+        group,
+    )
+    return GroupState(*counts)
 
 
 def writable(name: str, fields: Fields) -> Fields:

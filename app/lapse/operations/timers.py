@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import asyncpg
 import msgspec
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from lapse import timers
+from lapse.operations import searching
 from lapse.operations.definitions import stored
 from lapse.operations.definitions.stored import Actor
 from lapse.operations.paging import (
@@ -33,30 +34,40 @@ class Timer(BaseModel):
     payload: Any
 
 
+class WaitingTimer(Timer):
+    attempt: int = Field(description="Above 1 for a retry, which cannot be moved or cancelled.")
+
+
 class Setting(Definition):
     at: Instant
     payload: Payload = {}
 
 
-_COLUMNS = "id, action, key, run_at AS at, payload::text"
-_HAS_TIMERS = """
-(SELECT key FROM lapse.timer WHERE keyed AND action = known.name ORDER BY key LIMIT 1) > ''"""
-# Both indexes start with the action, so each action gives a page and the pages are merged.
-_OF_EACH_ACTION = f"""
-SELECT {_COLUMNS} FROM lapse.action known, LATERAL (
-    SELECT * FROM lapse.timer WHERE keyed AND action = known.name AND {{condition}}
-    ORDER BY {{order}} LIMIT $2
-) timer
-WHERE ($1::text IS NULL OR known.name = $1) AND {_HAS_TIMERS}
-ORDER BY {{order}} LIMIT $2
-"""
-_SOONEST = _OF_EACH_ACTION.format(
-    condition="id > 0 AND (run_at, id) > ($3, $4)", order="run_at, id"
+_COLUMNS = "id, action, key, run_at AS at, payload::text, attempt"
+# Timers that can still be moved, and retries. Each kind has an index on (action, key).
+_KINDS = "keyed", "attempt > 1 AND origin = 'timer'"
+_HAS_TIMERS = " OR ".join(
+    f"(SELECT key FROM lapse.timer WHERE {kind} AND action = known.name ORDER BY key LIMIT 1) > ''"
+    for kind in _KINDS
 )
-_BY_KEY = _OF_EACH_ACTION.format(
-    condition="key >= greatest($3, $5) AND key <= $4 AND (key > $5 OR action > $6)",
-    order="key, action",
-)
+
+
+def _of_each_action(order: str, *conditions: str) -> str:
+    """Every index starts with the action, so each action gives a page and the pages are merged."""
+    pages = " UNION ALL ".join(
+        f"""(SELECT * FROM lapse.timer WHERE action = known.name AND {each}
+             ORDER BY {order} LIMIT $2)"""
+        for each in conditions
+    )
+    return f"""
+        SELECT {_COLUMNS} FROM lapse.action known, LATERAL ({pages}) timer
+        WHERE ($1::text IS NULL OR known.name = $1) AND ({_HAS_TIMERS})
+        ORDER BY {order} LIMIT $2"""
+
+
+_SOONEST = _of_each_action("run_at, id", "origin = 'timer' AND id > 0 AND (run_at, id) > ($3, $4)")
+_FROM_KEY = "key >= greatest($3, $5) AND key <= $4 AND (key, action, id) > ($5, $6, $7)"
+_BY_KEY = _of_each_action("key, action, id", *(f"{kind} AND {_FROM_KEY}" for kind in _KINDS))
 _AFTER_ANY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4)
 _Zoned = Annotated[datetime, msgspec.Meta(tz=True)]
 _Id = Annotated[int, msgspec.Meta(ge=0, le=LAST_ID)]
@@ -68,20 +79,24 @@ async def list_timers(
     prefix: str | None = None,
     cursor: str | None = None,
     limit: int = USUAL_SIZE,
-) -> Page[Timer]:
+) -> Page[WaitingTimer]:
     """Soonest first; or with a prefix, in the order of their keys."""
-    arguments: tuple[object, ...]
+    place: tuple[str, ...]
     if prefix:
-        after = read_cursor(cursor, tuple[str, str]) if cursor else ("", "")
-        query, place = _BY_KEY, ("key", "action")
-        arguments = prefix, prefix + _AFTER_ANY_KEY, *after
+        place = "key", "action", "id"
+        after = read_cursor(cursor, tuple[str, str, _Id]) if cursor else ("", "", 0)
+        for spelling in searching.spellings(prefix):
+            bounds = spelling, spelling + _AFTER_ANY_KEY
+            rows = await browse(db, _BY_KEY, action or None, limit + 1, *bounds, *after)
+            if rows and after[0].startswith(spelling if cursor else ""):
+                break
     else:
-        query, place = _SOONEST, ("at", "id")
-        start = datetime.min.replace(tzinfo=UTC), 0
-        arguments = read_cursor(cursor, tuple[_Zoned, _Id]) if cursor else start
-    rows = await browse(db, query, action or None, limit + 1, *arguments)
+        place, start = ("at", "id"), (datetime.min.replace(tzinfo=UTC), 0)
+        since = read_cursor(cursor, tuple[_Zoned, _Id]) if cursor else start
+        rows = await browse(db, _SOONEST, action or None, limit + 1, *since)
     page = page_of(rows, limit, lambda row: write_cursor(*(row[column] for column in place)))
-    return Page(items=list(map(_from_row, page.items)), next_cursor=page.next_cursor)
+    items = [WaitingTimer(**dict(_from_row(row)), attempt=row["attempt"]) for row in page.items]
+    return Page(items=items, next_cursor=page.next_cursor)
 
 
 async def actions_with_timers(db: Database) -> set[str]:
@@ -150,5 +165,6 @@ def _from_row(row: asyncpg.Record) -> Timer:
 
 def _absent(action: str, key: str) -> NotFound:
     return NotFound(
-        f"{action!r:.120} has no timer {key!r:.120}. It was never set, was cancelled, or has fired."
+        f"{action!r:.120} has no timer {key!r:.120}. It was never set, was cancelled, or has been "
+        "claimed: it has fired, or waits for a retry."
     )

@@ -1,14 +1,15 @@
 """The console's pages. They only read: their buttons and forms call the API."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
-from lapse.operations import expiries, failures, schedules, timers, tokens
+from lapse.operations import action_states, expiries, failures, schedules, searching, timers, tokens
 from lapse.operations.definitions import stored
 from lapse.operations.json_output import jsonable
-from lapse.operations.reports import changes, runs
-from lapse.operations.reports.explain import explain
+from lapse.operations.paging import LARGEST_SIZE, page_of
+from lapse.operations.reports import changes, keys, runs
+from lapse.operations.reports.explain import explain, holders_of
 from lapse.operations.reports.overview import overview
 from lapse.web import access, charts
 from lapse.web.access import Db, TokenHolder
@@ -20,8 +21,9 @@ from lapse.web.inputs import (
     ScheduleFilter,
     TimerFilter,
 )
-from lapse.web.rendering import render
-from lapse_runtime.store import health
+from lapse.web.rendering import render, zone_of
+from lapse_runtime.store import backfills, health
+from lapse_runtime.store.schedules import calendars
 from lapse_schemas.definitions import Schedule
 from lapse_schemas.errors import LapseError
 
@@ -71,7 +73,11 @@ async def overview_page(db: Db, request: Request) -> Response:
 @_signed_in.get("/schedules")
 async def schedules_page(db: Db, request: Request, by: ScheduleFilter) -> Response:
     page = await schedules.list_schedules(db, by.search, by.group, by.cursor, by.limit)
-    return render(request, "schedules", page=page, by=by, groups=await schedules.groups(db))
+    groups, group = (
+        await schedules.groups(db),
+        by.group and await schedules.group_state(db, by.group),
+    )
+    return render(request, "schedules", page=page, by=by, groups=groups, group=group)
 
 
 @_signed_in.get("/new-schedule")
@@ -87,7 +93,8 @@ async def schedule_page(db: Db, request: Request, name: str) -> Response:
         request,
         schedule,
         schedule=schedule,
-        runs=await runs.list_runs(db, schedule.name, limit=RECENT),
+        runs=await runs.latest_of_schedule(db, schedule.name, RECENT),
+        backfill=await backfills.find(db, schedule.name),
         changes=await changes.list_changes(db, f"schedule.{schedule.name}", limit=RECENT),
     )
 
@@ -98,12 +105,15 @@ async def _action_names(db: Db) -> list[str]:
 
 
 async def _editor(db: Db, request: Request, shown: Schedule, **context: Any) -> Response:
+    async with db.session() as session:
+        known_calendars = await calendars(session)
     return render(
         request,
         "schedule",
         fields=jsonable(shown),
         actions=await _action_names(db),
         groups=await schedules.groups(db),
+        calendars=list(known_calendars),
         **context,
     )
 
@@ -111,6 +121,11 @@ async def _editor(db: Db, request: Request, shown: Schedule, **context: Any) -> 
 @_signed_in.get("/expiries")
 async def expiries_page(db: Db, request: Request) -> Response:
     return render(request, "expiries", expiries=await expiries.list_expiries(db))
+
+
+@_signed_in.get("/actions")
+async def actions_page(db: Db, request: Request) -> Response:
+    return render(request, "actions", actions=await action_states.list_actions(db))
 
 
 @_signed_in.get("/timers")
@@ -121,34 +136,56 @@ async def timers_page(db: Db, request: Request, by: TimerFilter) -> Response:
 
 @_signed_in.get("/runs")
 async def runs_page(db: Db, request: Request, by: RunFilter) -> Response:
-    page = await runs.list_runs(db, by.name, by.outcome, by.cursor, by.limit)
+    page = await runs.list_runs(db, by.name, by.outcome, by.cursor, by.limit, by.key)
     return render(request, "runs", page=page, by=by)
 
 
 @_signed_in.get("/runs/{run_id}")
-async def run_page(db: Db, request: Request, run_id: Id) -> Response:
-    return render(request, "run", run=await runs.get_run(db, run_id))
+async def run_page(
+    db: Db, request: Request, run_id: Id, key: str = "", cursor: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    run = await runs.get_run(db, run_id)
+    typed = await keys.spellings(db, searching.Source(run.origin, run.name), key) if key else [""]
+    firings = [each for each in run.firings if each.key in typed] or [
+        each for each in run.firings if any(part in each.key for part in typed)
+    ]
+    page = page_of(firings[cursor:], LARGEST_SIZE, lambda _: str(cursor + LARGEST_SIZE))
+    return render(request, "run", run=run, key=key, page=page)
 
 
 @_signed_in.get("/failures")
 async def failures_page(db: Db, request: Request, by: FailureFilter) -> Response:
-    page = await failures.list_failures(db, failures.Selection(name=by.name), by.cursor, by.limit)
-    return render(request, "failures", page=page, by=by, groups=await health.parked_groups(db))
+    await failures.review_rows(db)
+    groups, chosen = await health.parked_groups(db), searching.Source.parse(by.name)
+    shown = [each for each in groups if not by.name or str(chosen) in (each.name, str(each.ref))]
+    # The list stops where the counts did, so that both tell of the same failures.
+    up_to = max((group.newest_id for group in shown), default=None)
+    selection = failures.Selection(name=by.name, action=by.action, up_to=up_to)
+    page = await failures.list_failures(db, selection, by.cursor, by.limit)
+    return render(request, "failures", page=page, by=by, groups=groups, shown=shown)
 
 
 @_signed_in.get("/changes")
 async def changes_page(db: Db, request: Request, by: ChangeFilter) -> Response:
-    page = await changes.list_changes(db, by.subject, by.cursor, by.limit)
+    page = await changes.list_changes(db, by.subject, by.cursor, by.limit, by.search)
     return render(request, "changes", page=page, by=by)
 
 
 @_signed_in.get("/explain")
 async def explain_page(db: Db, request: Request, name: str = "", key: str = "") -> Response:
-    try:
-        found, mistake = await explain(db, name.strip(), key or None) if name else None, None
-    except LapseError as error:
-        found, mistake = None, str(error)
-    return render(request, "explain", name=name, key=key, found=found, mistake=mistake)
+    found, mistake = None, None
+    holders = await holders_of(db, key) if key and not name.strip() else []
+    name = holders[0] if len(holders) == 1 else name.strip()
+    if name:
+        try:
+            found = await explain(db, name, key or None, zone_of(request).key)
+        except LapseError as error:
+            mistake = str(error)
+    elif key:
+        mistake = f"No timer or past firing has the whole key {key!r}. For a row, name its expiry."
+    return render(
+        request, "explain", name=name, key=key, found=found, mistake=mistake, holders=holders
+    )
 
 
 @_signed_in.get("/tokens", dependencies=[Depends(access.admin)])

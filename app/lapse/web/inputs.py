@@ -85,7 +85,7 @@ class _PagedById(_Paged):
 
 
 class _Schedules(_Paged):
-    search: Text = Field(None, description="Part of the name, description, action or group.")
+    search: Text = Field(None, description="Words of the name, description, action or group.")
     group: Text = None
     cursor: Text = None
 
@@ -97,16 +97,19 @@ class _Timers(_Paged):
 
 
 class _Failures(_PagedById):
-    name: Text = Field(None, description="An expiry, a schedule, or an action.")
+    name: Text = Field(None, description="An expiry, a schedule, or the action of timers.")
+    action: Text = Field(None, description="All that ran this action, whatever they fired for.")
 
 
 class _Runs(_PagedById):
     name: Text = Field(None, description="An expiry, a schedule, or the action of timers.")
+    key: Text = None
     outcome: Annotated[Outcome | None, _Blank] = None
 
 
 class _Changes(_PagedById):
     subject: Text = Field(None, description="Such as `schedule.daily-report`.")
+    search: Text = Field(None, description="Words of the subject, verb or actor.")
 
 
 ScheduleFilter = Annotated[_Schedules, Query()]

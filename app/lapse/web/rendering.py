@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse
 from lapse.operations.json_output import to_json
 from lapse.operations.reports.runs import OUTCOMES
 from lapse.operations.reports.status import COUNTED_LIVE
+from lapse.operations.searching import Source
 from lapse_runtime.fleet.node import Node
 from lapse_schemas.zones import parse_zone
 
@@ -29,14 +30,14 @@ def render(
         holder=holder,
         may_edit=bool(holder and holder.role != "viewer"),
         csrf=getattr(request.state, "csrf", ""),
-        zone=_zone_of(request),
+        zone=zone_of(request),
         now=node.clock.now(),
         **given,
     )
     return HTMLResponse(page, status_code)
 
 
-def _zone_of(request: Request) -> ZoneInfo:
+def zone_of(request: Request) -> ZoneInfo:
     """The zone that times are shown in. The browser sets it, and may name one that we refuse."""
     with suppress(ValueError):
         return parse_zone(request.cookies.get("lapse-zone", "UTC"))
@@ -102,4 +103,4 @@ _templates.filters |= {
     each.__name__: each for each in (span, relative, local, number, counted, json_text)
 }
 _templates.filters["segment"] = partial(quote, safe="")
-_templates.globals |= {"link": link, "outcomes": OUTCOMES}
+_templates.globals |= {"link": link, "subject": Source, "outcomes": OUTCOMES}

@@ -30,6 +30,19 @@ async def put_schedule(
     return await _edit_schedule(db, name, lambda _: fields, actor, revision, may_create=True)
 
 
+async def create_schedule(db: Database, name: str, fields: Fields, actor: Actor) -> bool:
+    """False if it exists with just these fields, as after a request whose answer was lost."""
+    try:
+        return await put_schedule(db, name, fields, actor, revision=0)
+    except Conflict:
+        async with db.session() as session:
+            found = await stored.load(session, "kind = 'schedule' AND name = $1", name)
+        wanted = Schedule.parse(fields).fields()
+        if not found or any(differing(each.fields or {}, wanted) for each in found.values()):
+            raise Conflict(f"There is a schedule named {name!r} already.") from None
+        return False
+
+
 async def patch_schedule(
     db: Database, name: str, patch: Fields, actor: Actor, revision: int | None = None
 ) -> None:
@@ -64,18 +77,29 @@ async def _edit_schedule(
     async with stored.changing(db) as session:
         ref = Ref("schedule", name) if may_create else await resolve(session, name, ["schedule"])
         old = (await stored.load(session, "kind = $1 AND name = $2", *ref)).get(ref, Stored())
-        if revision is not None and revision != (old.revision if old.fields else 0):
-            raise Conflict(f"Someone else has changed {ref} since you read it. Read it again.")
-        written = edit(old.fields or {})
-        schedule = None if written is None else Schedule.parse(written, str(ref))
+        is_stale = revision is not None and revision != (old.revision if old.fields else 0)
+        conflict = Conflict(f"Someone else has changed {ref} since you read it. Read it again.")
+        try:
+            written = edit(old.fields or {})
+            schedule = None if written is None else Schedule.parse(written, str(ref))
+        except Invalid:
+            if is_stale:  # the edit may be sound for the version that its editor saw
+                raise conflict from None
+            raise
         change = Change(ref, old, replace(old, fields=schedule.fields() if schedule else None))
+        differences = differing(old.fields or {}, change.new.fields or {})
+        # An edit that is sent again, because its answer was lost, conflicts with nothing.
+        if is_stale and (differences or not revision):
+            raise conflict
+        if "enabled" in differences:
+            change = change._replace(new=replace(change.new, paused_with_group=False))
         now = await session.fetchval("SELECT now()")
         mistakes = await replanning.mistakes(session, [change], now)
         if schedule and schedule.action not in (known := await stored.known_actions(session)):
             mistakes.append(stored.unknown_action(str(ref), "action", schedule.action, known))
         if mistakes:
             raise Invalid(*mistakes)
-        if differing(old.fields or {}, change.new.fields or {}):
+        if differences:
             await stored.write(session, [change], actor)
         return old.fields is None
 

@@ -3,15 +3,27 @@
 from datetime import datetime
 from typing import get_args
 
+import asyncpg
 from pydantic import BaseModel, Field
 
-from lapse.operations.paging import LAST_ID, USUAL_SIZE, Page, browse, newest_first, page_of
-from lapse_runtime.postgres.pool import Database
+from lapse.operations.paging import (
+    LAST_ID,
+    USUAL_SIZE,
+    Page,
+    browse,
+    examined_page,
+    examining,
+    newest_first,
+    page_of,
+)
+from lapse.operations.reports import keys
+from lapse.operations.searching import Source
+from lapse_runtime.postgres.pool import Database, local_settings
+from lapse_runtime.store import history_index
 from lapse_runtime.store.claims import Outcome
 from lapse_schemas.errors import NotFound
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-MOST_EXAMINED = 50_000
 
 
 class Run(BaseModel):
@@ -48,17 +60,16 @@ id, origin, source AS name, action, outcome, attempt, size, keys[:3], started_at
 earliest_due_at AS due_at, extract(epoch FROM started_at - earliest_due_at) AS lateness_seconds,
 extract(epoch FROM ended_at - started_at) AS duration_seconds"""
 
-# One index serves one filter. The other is tested on a bounded stretch, whose last row is returned
-# too, to go on from.
-_LIST = f"""
-SELECT {_COLUMNS}, matches, place = {MOST_EXAMINED} AS is_last_examined FROM (
-    SELECT * FROM (
-        SELECT *, row_number() OVER () AS place,
-               coalesce(source = $2::text, true) AND coalesce(outcome = $3::text, true) AS matches
-        FROM (SELECT * FROM lapse.run WHERE {{walk}} LIMIT {MOST_EXAMINED}) examined
-    ) tested WHERE matches OR place = {MOST_EXAMINED} LIMIT $4
-) found
+_FILTERED = """
+($2::text IS NULL OR origin = $2) AND ($3::text IS NULL OR source = $3)
+AND ($4::text IS NULL OR outcome = $4)"""
+_WITH_KEY = f"""
+SELECT {_COLUMNS}
+FROM ({history_index.runs_with_key("$6::text", "$1::bigint", _FILTERED)} LIMIT $5) found
+ORDER BY id DESC
 """
+# Unlike the other lists, this one needs a bitmap scan.
+_SEARCHING = local_settings(plan_cache_mode="force_custom_plan", enable_seqscan="off", jit="off")
 
 
 async def list_runs(
@@ -67,20 +78,43 @@ async def list_runs(
     outcome: Outcome | None = None,
     before: int | None = None,
     limit: int = USUAL_SIZE,
+    key: str | None = None,
 ) -> Page[Run]:
     """Newest first. A rare combination of filters may give a short page that has a next one."""
+    source = Source.parse(name)
+    arguments = before or LAST_ID, *source, outcome, limit + 1
+    if key:
+        for spelling in await keys.spellings(db, source, key):
+            if found := await _with_key(db, spelling, arguments):
+                break
+        return page_of([Run(**row) for row in found], limit, lambda run: str(run.id))
     if outcome and outcome != "done":
-        walk = f"outcome <> 'done' AND {newest_first('outcome', '$3', '$1')}"
-    elif name:
-        walk = newest_first("source", "$2", "$1")
+        walk = f"outcome <> 'done' AND {newest_first('outcome', '$4', '$1')}"
+    elif source.name:
+        walk = newest_first("source", "$3", "$1")
     else:
         walk = "id < $1 ORDER BY id DESC"
-    query = _LIST.format(walk=walk)
-    rows = await browse(db, query, before or LAST_ID, name or None, outcome, limit + 1)
-    page = page_of([Run(**row) for row in rows if row["matches"]], limit, lambda run: str(run.id))
-    if not page.next_cursor and rows and rows[-1]["is_last_examined"]:
-        page.next_cursor = str(rows[-1]["id"])
-    return page
+    examined = examining("lapse.run", walk, _FILTERED)
+    query = f"SELECT {_COLUMNS}, matches, is_last_examined FROM ({examined} LIMIT $5) found"
+    return examined_page(await browse(db, query, *arguments), limit, lambda row: Run(**row))
+
+
+async def _with_key(db: Database, key: str, arguments: tuple[object, ...]) -> list[asyncpg.Record]:
+    async with db.transaction(timeout=120) as session:
+        await session.execute(_SEARCHING)
+        return await session.fetch(_WITH_KEY, *arguments, key)
+
+
+async def runs_of_key(db: Database, source: Source, key: str, limit: int) -> list[Run]:
+    """Of exactly this key, newest first."""
+    return [Run(**row) for row in await _with_key(db, key, (LAST_ID, *source, None, limit))]
+
+
+async def latest_of_schedule(db: Database, name: str, limit: int) -> list[Run]:
+    """Without those of an earlier schedule of the same name."""
+    since = await db.fetchval("SELECT created_at FROM lapse.schedule WHERE name = $1", name)
+    runs = await list_runs(db, f"schedule.{name}", limit=limit)
+    return [run for run in runs.items if since and run.started_at >= since]
 
 
 async def get_run(db: Database, run_id: int) -> RunDetail:

@@ -6,6 +6,7 @@ from datetime import datetime
 import asyncpg
 from pydantic import BaseModel, Json
 
+from lapse.operations import failures
 from lapse.operations.paging import LAST_ID, browse, newest_first
 from lapse_runtime.fleet.peer import Peer
 from lapse_runtime.postgres import errors
@@ -13,6 +14,7 @@ from lapse_runtime.postgres.pool import GOOD_GUEST, Database
 from lapse_runtime.store import concerns, health
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.concerns import Concern
+from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
 from lapse_runtime.store.schedules import NEXT_FIRING, stored_schedule
 from lapse_schemas import triggers
@@ -21,6 +23,7 @@ from lapse_schemas.hints import SourceId
 MOST_COUNTED = 1_000_000
 COUNTED_LIVE = 10_000  # for pages that refresh every few seconds
 SCHEDULES_SHOWN = 100
+LOCKED = "Someone else holds a lock on its table. Lapse goes on when that is released."
 
 
 class Instance(BaseModel):
@@ -47,6 +50,7 @@ class SourceStatus(BaseModel):
     running: int
     parked: int
     problem: str | None
+    is_locked: bool = False  # someone holds a lock on the whole table
 
 
 class ScheduleStatus(BaseModel):
@@ -161,6 +165,7 @@ async def obstacles(db: Database, sources: Iterable[SourceId]) -> list[str]:
 
 
 async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
+    await failures.review_rows(db)
     async with db.session(timeout=60) as session:
         catalog = await Catalog.load(session)
         [(now, schedule_count)] = await session.fetch("SELECT now(), count(*) FROM lapse.schedule")
@@ -170,10 +175,13 @@ async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
 
     async def of_source(source: SourceId, sql: DeadlineSql, does: str) -> SourceStatus:
         overdue, oldest, error = await count_overdue(db, sql, most_counted)
+        if is_locked := error == LOCKED:
+            error = None
         return SourceStatus(
             name=source.name,
             does=does,
             paused=not sql.expiry.enabled,
+            is_locked=is_locked,
             overdue=overdue,
             oldest_overdue=oldest,
             running=running.get(str(source), 0),
@@ -208,11 +216,12 @@ async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
 async def count_overdue(
     db: Database, sql: DeadlineSql, most: int
 ) -> tuple[int | None, datetime | None, str | None]:
-    """How many rows are overdue and since when, or else the error that keeps us from knowing."""
+    """How many rows are overdue and since when, and any error in reading or changing them."""
     try:
         async with db.transaction(timeout=30) as session:
             await session.execute(f"{GOOD_GUEST} SET LOCAL jit = off")
             [(count, oldest)] = await session.connection.fetch(sql.overdue, most)
-            return count, oldest, None
+        fault = await health.fault_in_change(db, sql) if isinstance(sql, ExpirySql) else None
+        return count, oldest, fault
     except (asyncpg.PostgresError, TimeoutError) as error:
-        return None, None, errors.error_text(error)
+        return None, None, LOCKED if errors.is_contention(error) else errors.error_text(error)

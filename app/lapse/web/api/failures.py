@@ -13,34 +13,40 @@ from lapse.web.inputs import Body, FailureFilter, body_schema
 from lapse_schemas.definitions import Definition
 
 router = APIRouter(prefix="/failures", tags=["failures"])
+_Id = Annotated[int, Field(ge=1, le=LAST_ID, strict=True)]
 
 
 class Choice(Definition):
-    """Failures by id, by the name of their expiry, schedule or action, or all of them."""
+    """The failures that meet all that is given."""
 
-    ids: list[Annotated[int, Field(ge=1, le=LAST_ID, strict=True)]] | None = Field(
-        None, min_length=1, max_length=10_000
-    )
-    name: str | None = Field(None, min_length=1)
+    ids: list[_Id] | None = Field(None, min_length=1, max_length=10_000)
+    name: str | None = Field(None, pattern=r"\S", description="Such as `expiry.coupons`.")
+    action: str | None = Field(None, min_length=1, description="Whatever they fired for.")
     all: bool = False
+    up_to: _Id | None = Field(None, description="The newest id that was seen.")
+    count: _Id | None = Field(None, description="Refuse if there are more than this.")
 
     def contradictions(self) -> Iterator[tuple[str, str]]:
-        if not (self.ids or self.name or self.all):
-            yield "ids", 'is required, unless there is `name` or `"all": true`.'
+        if not (self.ids or self.name or self.action or self.all):
+            yield "ids", 'is required, unless there is `name`, `action` or `"all": true`.'
 
     def selection(self) -> Selection:
-        return Selection(ids=self.ids, name=self.name)
+        return Selection(**self.model_dump(exclude={"all"}))
 
 
 @router.get("", response_model=Page[Failure])
 async def list_failures(db: Db, by: FailureFilter) -> Response:
     """Firings whose retries are exhausted, newest first."""
-    return exact(await failures.list_failures(db, Selection(name=by.name), by.cursor, by.limit))
+    return exact(
+        await failures.list_failures(
+            db, Selection(name=by.name, action=by.action), by.cursor, by.limit
+        )
+    )
 
 
-@router.post("/retry", openapi_extra=body_schema(Choice))
-async def retry_failures(db: Db, actor: Operator, body: Body) -> dict[str, int]:
-    return {"retried": await failures.retry(db, Choice.parse(body).selection(), actor)}
+@router.post("/retry", openapi_extra=body_schema(Choice), response_model_exclude_defaults=True)
+async def retry_failures(db: Db, actor: Operator, body: Body) -> failures.Retried:
+    return await failures.retry(db, Choice.parse(body).selection(), actor)
 
 
 @router.post("/discard", openapi_extra=body_schema(Choice))

@@ -11,7 +11,7 @@ from lapse.web.inputs import Body, Revision, ScheduleFilter, body_schema
 from lapse_runtime.store.backfills import Backfill
 from lapse_runtime.store.schedules import calendars
 from lapse_schemas.definitions import Calendar, Ref, Schedule
-from lapse_schemas.errors import Conflict
+from lapse_schemas.errors import Conflict, Invalid, Mistake
 
 router = APIRouter(tags=["schedules"])
 _SOME_FIELDS = body_schema(Schedule, optional=("action",))
@@ -32,8 +32,27 @@ async def get_schedule(db: Db, name: str) -> Response:
     return await _as_stored(db, name)
 
 
+class NewSchedule(Schedule):
+    name: str
+
+
+@router.post(
+    "/schedules",
+    status_code=201,
+    response_model=StoredSchedule,
+    openapi_extra=body_schema(NewSchedule),
+    responses={200: {"model": StoredSchedule}},
+)
+async def create_schedule(db: Db, actor: Operator, body: Body) -> Response:
+    """412 if the name is taken, unless by this very schedule: then a repeat answers 200."""
+    if not isinstance(name := body.get("name"), str):
+        raise Invalid(Mistake("", "name", "is required."))
+    is_new = await schedule_edits.create_schedule(db, name, schedules.writable(name, body), actor)
+    return await _as_stored(db, name, 201 if is_new else 200)
+
+
 @router.put(
-    "/schedules/{name}",
+    "/schedules/{name:key}",  # so that a slash in it is refused with the reason
     response_model=StoredSchedule,
     openapi_extra=body_schema(Schedule),
     responses={201: {"model": StoredSchedule}},
@@ -65,7 +84,9 @@ async def delete_schedule(db: Db, actor: Operator, name: str, revision: Revision
 
 @router.post("/schedules/{name}/pause", response_model=StoredSchedule)
 async def pause_schedule(db: Db, actor: Operator, name: str, revision: Revision) -> Response:
-    return await patch_schedule(db, actor, name, {"enabled": False}, revision)
+    await schedule_edits.patch_schedule(db, name, {"enabled": False}, actor, revision)
+    await edits.set_enabled(db, name, False, actor, ["schedule"])  # if it was its group's pause
+    return await _as_stored(db, name)
 
 
 @router.post("/schedules/{name}/resume", response_model=StoredSchedule)
@@ -114,11 +135,13 @@ async def list_groups(db: Db) -> dict[str, int]:
     return await schedules.groups(db)
 
 
+@router.post("/groups/pause", name="pause_group_by_query")
 @router.post("/groups/{group:key}/pause")
 async def pause_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
     return {"paused": _names(await edits.set_group_enabled(db, group, False, actor))}
 
 
+@router.post("/groups/resume", name="resume_group_by_query")
 @router.post("/groups/{group:key}/resume")
 async def resume_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
     """Schedules that were paused singly stay paused."""
@@ -129,6 +152,7 @@ async def resume_group(db: Db, actor: Operator, group: str) -> dict[str, list[st
     }
 
 
+@router.post("/groups/run", status_code=202, name="run_group_by_query")
 @router.post("/groups/{group:key}/run", status_code=202)
 async def run_group(db: Db, actor: Operator, group: str) -> dict[str, list[str]]:
     """Fire each of its schedules that is not paused now, once."""

@@ -2,11 +2,12 @@
 
 import { call, ownZone, showTimesIn } from "./api.js";
 import { keepFresh, refresh } from "./live.js";
+import { outcomes } from "./outcomes.js";
 
 export function toast(text, isBad = false) {
-  const note = Object.assign(document.createElement("p"), { textContent: text, className: isBad ? "bad" : "" });
+  const note = Object.assign(document.createElement("p"), { textContent: text.replaceAll("`", ""), className: isBad ? "bad" : "" });
   document.querySelector("#toasts").append(note);
-  setTimeout(() => note.remove(), isBad ? 10000 : 4000);
+  setTimeout(() => note.remove(), Math.max(isBad ? 10000 : 4000, 70 * text.length));
 }
 
 export function goTo(url, news) {
@@ -14,7 +15,7 @@ export function goTo(url, news) {
   location.assign(url);
 }
 
-function confirmed(question, button) {
+export function confirmed(question, button) {
   const dialog = document.querySelector("#confirm");
   const yes = dialog.querySelector("[value=yes]");
   dialog.querySelector("p").textContent = question;
@@ -26,13 +27,14 @@ function confirmed(question, button) {
 }
 
 async function press(button) {
-  const { call: request, body, revision, confirm, done, then } = button.dataset;
-  if (button.ariaBusy || (confirm && !(await confirmed(confirm, button)))) return;
+  const { call: request, body, revision, confirm, done, outcome, then } = button.dataset;
+  if (button.ariaBusy || button.ariaDisabled || (confirm && !(await confirmed(confirm, button)))) return;
   button.ariaBusy = "true";
   try {
     const answer = await call(...request.split(" "), { body, revision });
+    if (request === "POST /sign-out") sessionStorage.clear(); // drafts are not for the next person
     if (then) return goTo(then, done);
-    toast(done);
+    toast(outcome ? outcomes[outcome](answer) : done);
     dispatchEvent(new CustomEvent("changed", { detail: { from: revision, to: answer?.revision } }));
   } catch (problem) {
     toast(problem.message, true);
@@ -41,10 +43,12 @@ async function press(button) {
   button.ariaBusy = null;
 }
 
-document.addEventListener("click", ({ target }) => {
+// The second click of a double click, and a key that is held down, are not a second request.
+document.addEventListener("click", ({ target, detail }) => {
   const button = target.closest("[data-call]");
-  if (button) press(button);
+  if (button && detail < 2) press(button);
 });
+document.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.target.closest("button") && event.preventDefault());
 
 document.querySelector("[role=search] select")?.addEventListener("change", ({ target }) => {
   target.form.requestSubmit();

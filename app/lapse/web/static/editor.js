@@ -1,58 +1,62 @@
-// The schedule editor. The server reads and checks everything; this only gathers and shows.
+// The schedule editor. The server reads and checks everything; this gathers, shows and keeps.
 
 import { Problem, call, ownZone } from "./api.js";
 import { goTo } from "./console.js";
-import { fromCron, toCron } from "./plain-cron.js";
+import { refresh } from "./live.js";
+import { controls, fill, followMode, form, gather, isShown, restore, snapshot, weekdays } from "./schedule-form.js";
 
-const form = document.querySelector("#editor");
 const find = (selector) => form.querySelector(selector);
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const [mode, time, day, date, period, cron] = ["mode", "time", "day", "date", "period", "cron"].map((id) => find(`#${id}`));
-const weekdays = [...form.querySelectorAll(".days input")];
-const storedName = form.dataset.name;
-const NAMED = ["zone", "action", "group", "description", "payload", "starts_at", "ends_at", "missed", "grace", "jitter", "initial_delay"];
-const TIMING = ["cron", "dialect", "zone", "every", "delay", "starts_at", "ends_at", "initial_delay"];
+const only = (fields, isWanted) => Object.fromEntries(Object.entries(fields).filter(([name, value]) => isWanted(name, value)));
+const changes = (before, after) => only(after, (name, value) => JSON.stringify(value) !== JSON.stringify(before[name]));
+const TIMING = ["cron", "dialect", "zone", "every", "delay", "starts_at", "ends_at", "initial_delay", "calendar", "on_holiday"];
+const NOT_EDITED = ["revision", "next_at", "last_at", "last_outcome", "reading"];
+const draftKey = `draft ${location.pathname}`;
 
-function showStored(stored) {
-  const lines = [stored.cron ?? []].flat();
-  const plain = lines.length === 1 ? fromCron(lines[0]) : null;
-  mode.value = stored.every ? "every" : stored.delay ? "delay" : (plain?.mode ?? (lines.length ? "cron" : "weekdays"));
-  cron.value = lines.join("\n");
-  period.value = stored.every ?? stored.delay ?? period.value;
-  time.value = plain?.time ?? time.value;
-  day.value = plain?.day ?? day.value;
-  date.value = plain?.date ?? "";
-  if (plain?.days) for (const box of weekdays) box.checked = plain.days.includes(box.value);
+// The version that the person has seen: as stored, as gathered from the form, and control by control.
+let seen;
+
+// Fills the form from `stored`, and puts what the person has typed on top.
+function open(stored, typed = {}, typedOver = stored) {
+  fill(stored);
+  seen = { stored, gathered: gather(), controls: snapshot() };
+  restore(typed);
+  const theirs = Object.keys(changes(typedOver, stored)).filter((field) => !NOT_EDITED.includes(field));
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? "")).replace(/^""$/, "") || "none";
+  find("#theirs").replaceChildren(
+    ...theirs.flatMap((field) => {
+      const values = element("dd");
+      values.append(element("del", { textContent: text(typedOver[field]) }), " ", element("ins", { textContent: text(stored[field]) }));
+      return [element("dt", { textContent: field }), values];
+    }),
+  );
+  find("#conflict").hidden = !theirs.length;
+  keepDraft();
+  return theirs.length;
 }
 
-function plainCron() {
-  const days = weekdays.filter((box) => box.checked).map((box) => box.value);
-  return toCron({ mode: mode.value, time: time.value, day: day.value, date: date.value, days });
-}
+const typed = () => changes(seen.controls, snapshot());
 
-// Null stands for a field's default. The payload stays text.
-function gather() {
-  const typed = (name) => form.elements[name].value.trim() || null;
-  const lines = cron.value.split("\n").filter((line) => line.trim());
-  return {
-    ...Object.fromEntries(NAMED.map((name) => [name, typed(name)])),
-    cron: mode.value === "cron" ? (lines.length > 1 ? lines : (lines[0] ?? null)) : (plainCron() ?? null),
-    dialect: mode.value === "cron" ? typed("dialect") : null,
-    every: mode.value === "every" ? period.value : null,
-    delay: mode.value === "delay" ? period.value : null,
-    overlap: mode.value === "delay" ? null : typed("overlap"),
-  };
+// Typing outlives a reload, Back and an expired sign-in.
+function keepDraft() {
+  const isUnsaved = Object.keys(typed()).length > 0;
+  form.toggleAttribute("data-unsaved", isUnsaved);
+  find("#unsaved")?.toggleAttribute("hidden", !isUnsaved);
+  if (isUnsaved) sessionStorage[draftKey] = JSON.stringify([typed(), seen.stored]);
+  else delete sessionStorage[draftKey];
 }
 
 const refusal = (field, detail) => new Problem({ detail, errors: [{ field, detail }] });
-const isShown = (control) => !control.closest("[hidden]");
 
 function requireChoices() {
+  const { date, time } = controls;
   if (isShown(date) && !date.value) throw refusal("", "Choose a date.");
   if (isShown(time) && !time.value) throw refusal("", "Choose a time.");
   if (isShown(weekdays[0]) && !weekdays.some((box) => box.checked)) throw refusal("", "Choose at least one day.");
+  for (const field of ["starts_at", "ends_at"]) if (controls[field].validity.badInput) throw refusal(field, "needs both a date and a time.");
 }
 
+// The payload goes in as it was typed: JSON.parse would round its numbers.
 function asJson({ payload, ...fields }) {
   try {
     JSON.parse(payload ?? "null");
@@ -63,21 +67,17 @@ function asJson({ payload, ...fields }) {
   return `{${[...members, ...(payload === undefined ? [] : [`"payload": ${payload}`])].join()}}`;
 }
 
-const only = (fields, isWanted) => Object.fromEntries(Object.entries(fields).filter(([name, value]) => isWanted(name, value)));
-
 function showProblem(problem) {
+  const { cron, date, mode, period } = controls;
   for (const control of form.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
   const sentences = (problem?.errors ?? []).map(({ field, detail }) => {
-    const control = { cron: [cron, date, mode].find(isShown), every: period, delay: period }[field] ?? form.elements[field];
+    const control = { cron: [cron, date, mode].find(isShown), every: period, delay: period }[field] ?? controls[field];
     if (!control) return detail;
     control.ariaInvalid = "true";
     control.closest("details")?.setAttribute("open", "");
     return `${control.labels[0].firstChild.textContent.trim()}: ${detail}`;
   });
-  const outdated = storedName
-    ? "Someone else has changed this schedule since you opened it, so nothing was saved. Reload the page to see their change."
-    : "A schedule with this name exists already.";
-  find(".mistake").textContent = problem?.status === 412 ? outdated : sentences.join("\n") || (problem?.message ?? "");
+  find(".mistake").textContent = sentences.join("\n") || (problem?.message ?? "");
 }
 
 function firingItem(instant, zone) {
@@ -91,56 +91,78 @@ function firingItem(instant, zone) {
   return item;
 }
 
+const scheduleName = () => seen.stored.name ?? controls.name.value.trim().normalize();
+
+// Only what the person changed, so that the rest stands as others, or the file, have it.
+function edit() {
+  const fields = gather();
+  if (!seen.stored.name) return only(fields, (_, value) => value !== null);
+  const changed = changes(seen.gathered, fields);
+  return "cron" in changed || "dialect" in changed ? { ...changed, cron: fields.cron, dialect: fields.dialect } : changed;
+}
+
 let latest = 0;
 
 async function preview() {
   const turn = ++latest;
-  const timing = only(gather(), (name, value) => TIMING.includes(name) && value !== null);
   let found = { reading: "", firings: [] };
   let problem = null;
   try {
     requireChoices();
-    found = await call("POST", `/api/preview?name=${encodeURIComponent(storedName)}`, { body: asJson(timing) });
+    const timing = only({ ...seen.stored, ...edit() }, (name, value) => TIMING.includes(name) && value !== null);
+    found = await call("POST", `/api/preview?name=${encodeURIComponent(scheduleName())}`, { body: asJson(timing) });
   } catch (error) {
     problem = error;
   }
   if (turn !== latest) return;
   showProblem(problem);
+  if (!problem) find("#outlook").textContent = found.paused ? "Paused. If it were resumed now" : "Next firings";
   find("#reading").textContent = found.reading + (problem || found.firings.length ? "" : ". No firing is left to come.");
   find("#firings").replaceChildren(...found.firings.map((instant) => firingItem(instant, found.zone)));
 }
 
+let mayHaveSaved = false; // an earlier save got no answer
+
 async function save() {
-  const fields = gather();
-  const name = storedName || form.elements.name.value.trim();
+  const name = scheduleName();
   if (!name) throw refusal("name", "is required.");
   requireChoices();
-  const url = `/api/schedules/${encodeURIComponent(name)}`;
-  let saved;
-  if (storedName) {
-    // Only what was changed, so that the file's own spelling of the rest stands.
-    const changed = only(fields, (field, value) => JSON.stringify(value) !== JSON.stringify(opened[field]));
-    if ("cron" in changed || "dialect" in changed) Object.assign(changed, { cron: fields.cron, dialect: fields.dialect });
-    saved = await call("PATCH", url, { body: asJson(changed), revision: form.dataset.revision });
-  } else {
-    saved = await call("PUT", url, { body: asJson(only(fields, (_, value) => value !== null)), headers: { "if-none-match": "*" } });
-  }
-  goTo(`/schedules/${encodeURIComponent(name)}`, saved.enabled ? "Saved. It is in effect now." : "Saved. It is still paused.");
+  const { revision } = seen.stored;
+  const saved = revision
+    ? await call("PATCH", `/api/schedules/${encodeURIComponent(name)}`, { body: asJson(edit()), revision })
+    : await call("POST", "/api/schedules", { body: asJson({ ...edit(), name }) });
+  delete sessionStorage[draftKey];
+  const news = `${mayHaveSaved ? "It is saved, perhaps already by your earlier try." : "Saved."} ${saved.enabled ? "It is in effect now." : "It is still paused."}`;
+  goTo(`/schedules/${encodeURIComponent(name)}`, news);
 }
 
-function showMode() {
-  for (const part of form.querySelectorAll("[data-modes]")) part.hidden = !part.dataset.modes.split(" ").includes(mode.value);
-  // Switching to an expression starts from the plain choice.
-  if (plainCron() && time.value && (mode.value !== "once" || date.value)) {
-    cron.value = plainCron();
-    form.elements.dialect.value = "";
+// Their version takes the place of the one that was seen, under what was typed here.
+async function showOtherChange() {
+  const fields = (await refresh())?.querySelector("#editor").dataset.fields;
+  if (!fields) throw new Problem({ detail: "Someone else has changed this schedule, so nothing was saved. Try again." });
+  if (!open(JSON.parse(fields), typed(), seen.stored)) return save(); // they have changed it back
+  await preview();
+}
+
+async function trySaving() {
+  try {
+    await save();
+  } catch (problem) {
+    mayHaveSaved ||= !problem.status || problem.status >= 500;
+    if (problem.status === 412 && seen.stored.name) return showOtherChange();
+    // The sign-in has expired, and this leads to its page. Or it was renewed in another tab.
+    if ([401, 403].includes(problem.status) && (await refresh())) return save();
+    throw problem;
   }
 }
 
 let typing;
 
-form.addEventListener("input", () => {
-  showMode();
+form.addEventListener("input", ({ target }) => {
+  const [, zone] = (target === controls.cron && target.value.match(/^\s*(?:CRON_)?TZ=(\S+)\s/i)) || [];
+  if (zone) controls.zone.value = zone;
+  followMode();
+  keepDraft();
   clearTimeout(typing);
   typing = setTimeout(preview, 150);
 });
@@ -152,19 +174,29 @@ form.addEventListener("submit", async (event) => {
   clearTimeout(typing);
   latest++; // a preview that is under way must not wipe what saving has to say
   button.ariaBusy = "true";
-  await save().catch((problem) => {
-    showProblem(problem);
-    button.ariaBusy = null;
-  });
+  await trySaving().catch(showProblem);
+  button.ariaBusy = null;
+});
+
+find("#unsaved button")?.addEventListener("click", () => {
+  open(seen.stored);
+  preview();
 });
 
 // Pausing from this page is no conflict with what is being typed in it.
-addEventListener("changed", ({ detail: { from, to } }) => {
-  if (to && from === form.dataset.revision) form.dataset.revision = to;
+addEventListener("changed", async ({ detail: { from, to } }) => {
+  if (to && from === String(seen.stored.revision)) {
+    Object.assign(seen.stored, { revision: to, enabled: !seen.stored.enabled });
+    keepDraft();
+  }
+  preview();
 });
 
+const isReturning = sessionStorage.signedInAgain || performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+delete sessionStorage.signedInAgain;
 find("#zones").append(...["UTC", ...Intl.supportedValuesOf("timeZone")].map((value) => element("option", { value })));
-showStored(JSON.parse(form.dataset.fields));
-showMode();
-const opened = gather();
+for (const note of form.querySelectorAll(".own-zone")) note.textContent = ownZone;
+open(JSON.parse(form.dataset.fields), ...JSON.parse((isReturning && sessionStorage[draftKey]) || "[]"));
+form.inert = false; // until now, filling it would have wiped what was typed
+controls.name?.focus();
 preview();

@@ -17,6 +17,7 @@ export function toCron({ mode, time, days, day, date }) {
 
 // Null where no plain choice means exactly the same.
 export function fromCron(expression) {
+  if (/^\s*(\S+\s+){2}((\S+\s+){2}\?\s+\S+|\?(\s+\S+){3})\s*$/.test(expression)) return null; // its year is last
   const fields = expression.toUpperCase().replaceAll("?", "*").trim().split(/\s+/);
   const isUnix = fields.length === 5;
   const [second, minute, hour, day, month, weekday, year = "*"] = isUnix ? ["0", ...fields] : fields;

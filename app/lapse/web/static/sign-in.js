@@ -11,6 +11,7 @@ async function signIn(token) {
     return;
   }
   showTimesIn(ownZone);
+  sessionStorage.signedInAgain = "true"; // so that the editor brings its draft back
   const next = new URLSearchParams(location.search).get("next") ?? "";
   location.replace(next.startsWith("/") ? location.origin + next : "/");
 }
