@@ -2,6 +2,8 @@
 
 import json
 
+import httpx
+
 from lapse.operations import action_states
 from lapse.operations.definitions import edits
 from tests.definitions.test_apply import REPORT, definitions, schedule
@@ -15,6 +17,7 @@ from tests.expiries.helpers import (
     until_swept,
 )
 from tests.support.fleet import TESTER
+from tests.web.shop import ADMIN, TOKEN
 
 CALLS = "CREATE TABLE call (key text, at timestamptz DEFAULT clock_timestamp())"
 NOTE = "INSERT INTO call VALUES (:key)"
@@ -55,6 +58,22 @@ async def test_a_paused_action_holds_its_timers_and_the_rows_that_commit_with_it
 
     await fleet.cli("resume", "note")
     await fleet.until("SELECT array_agg(key ORDER BY key) FROM call", ["1", "k"])
+
+
+async def test_actions_are_paused_and_handed_over_by_rest(fleet):
+    await fleet.apply(f'owner = "billing"\n{REPORT}')
+    [api] = await fleet.start("api", LAPSE_API_TOKEN=TOKEN)
+    url = f"{await api.url()}/api"
+    async with httpx.AsyncClient(base_url=url, headers=ADMIN, trust_env=False) as client:
+        for _ in range(2):
+            assert (await client.post("/actions/report/pause")).json()["enabled"] is False
+        assert [each["enabled"] for each in (await client.get("/actions")).json()["items"]] == [
+            False
+        ]
+        assert (await client.post("/actions/report/resume")).json()["enabled"] is True
+        assert (await client.post("/actions/reprot/pause")).status_code == 404
+        await client.post("/definitions/action.report/transfer", json={"to": "growth"})
+    assert await column(fleet, "SELECT owner FROM lapse.definition") == ["growth"]
 
 
 async def test_a_python_action_needs_no_definition_to_be_paused(fleet):

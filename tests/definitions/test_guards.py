@@ -177,3 +177,14 @@ async def test_a_reminder_that_is_pruned_and_applied_again_repeats_nothing(fleet
     await fleet.apply(rest, prune=True)
     await fleet.sql.execute("UPDATE lapse.pruned_expiry SET keep_until = now()")
     await fleet.until("SELECT count(*) FROM lapse.mark", 0)
+
+
+async def test_a_long_offset_does_not_make_0_due_and_a_stray_unit_is_reported(fleet):
+    await fleet.sql.execute(f"""
+        CREATE TABLE item (id serial PRIMARY KEY, at bigint, {COUNTED});
+        INSERT INTO item (at) VALUES (0), (200000000), ({NOW}), ({NOW}), ({NOW * 10**6}),
+                                     (999999999999), ({2**63 - 1})""")
+    [report] = await fleet.apply(expiry("item", unit="s", offset="3660d"))
+    assert report.overdue_keys == ["2"]
+    assert "1 row, such as 1, due before 1980" in report.notes[0]
+    assert "1 row, such as 5, whose deadline seems to be in a finer `unit`" in report.notes[1]

@@ -35,6 +35,9 @@ async def read_page(
     db: Database, sql: DeadlineSql, stretch: Stretch, limit: int, now: int
 ) -> tuple[list[Key], list[int]]:
     """The stretch's next keys, and their due times in ascending order."""
+    if not sql.is_in_window(now):
+        stretch.exhausted = True
+        return [], []
     after = max(stretch.after, sql.oldest_wanted(now) or BEGINNING)
     if not stretch.cursor:
         page = sql.oldest_page if after == BEGINNING else sql.first_page

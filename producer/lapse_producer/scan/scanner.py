@@ -82,9 +82,6 @@ class Scanner:
         if self._revision != self._node.catalog.revision:
             self._revision = self._node.catalog.revision
             self._rate_limits = limits_on(self._node, self._source)
-        if not self.sql.is_in_window(self._node.clock.micros()):
-            self._wait_for_window()
-            return False
         self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
         if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
             await self._scan_near()
@@ -93,11 +90,6 @@ class Scanner:
         crowd = next((crowd for crowd in self._crowds if not crowd.exhausted), None)
         more_of_crowds = bool(crowd and await self._walk(crowd, "crowd"))
         return await self._sweep_backlog() or more_of_crowds
-
-    def _wait_for_window(self) -> None:
-        self.sighted.clear()
-        self._crowds, self._sweep = [], None
-        self._next_sweep = time.monotonic() + 0.4
 
     async def _scan_near(self) -> None:
         self.sighted.remove(AROUND_NOW)

@@ -1,4 +1,4 @@
-"""Rows that an expiry leaves alone: due before 1980, or with a deadline that cannot be computed."""
+"""Rows that an expiry leaves alone, because their deadline cannot be taken as it stands."""
 
 import random
 from contextlib import suppress
@@ -13,6 +13,13 @@ from lapse_runtime.store.scan_sql import DeadlineSql
 MOST_COUNTED = 1_000
 EXPIRIES_A_PASS = 100
 _SETTINGS = GOOD_GUEST + local_settings(**INDEXED_PLANS)
+_REASONS = {
+    "before-1980": 'due before 1980. If that means never, write before_1980 = "skip"; if such '
+    'rows should fire, before_1980 = "run".',
+    "finer-unit": "whose deadline seems to be in a finer `unit`, and so is thousands of years "
+    "away. Mend `unit` or the rows, or leave them out in `where`.",
+    "uncomputable": "on which the `deadline` expression fails. Mend the rows.",
+}
 
 
 class Rows(NamedTuple):
@@ -23,12 +30,7 @@ class Rows(NamedTuple):
     def __str__(self) -> str:
         size = f"{self.size:,} {'or more ' * (self.size >= MOST_COUNTED)}"
         rows = f"{size}row{'s' * (self.size > 1)}, such as {self.example:.100},"
-        if self.reason == "uncomputable":
-            return f"leaves alone {rows} on which the `deadline` expression fails. Mend the rows."
-        return (
-            f"leaves alone {rows} due before 1980. If that means never, write "
-            'before_1980 = "skip"; if such rows should fire, before_1980 = "run".'
-        )
+        return f"leaves alone {rows} {_REASONS[self.reason]}"
 
 
 async def count(session: Session, sql: DeadlineSql) -> list[Rows]:

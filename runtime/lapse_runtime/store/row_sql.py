@@ -12,7 +12,7 @@ from lapse_schemas.definitions.expiry import (
     Shape,
 )
 from lapse_schemas.sql_text import quote_name, quote_text
-from lapse_schemas.units import DAY, MICROSECOND, from_micros, read_window, to_micros
+from lapse_schemas.units import DAY, EPOCH, MICROSECOND, from_micros, read_window, to_micros
 from lapse_schemas.zones import parse_zone
 
 NOW = "statement_timestamp()"
@@ -60,6 +60,10 @@ class RowSql:
     def is_in_window(self, now: int) -> bool:
         window = self.expiry.window
         return not window or self._since_window_opened(now) < read_window(window)[1]
+
+    def next_opening(self, now: int) -> int:
+        """When the window next opens. If the clocks change first, it is an hour out."""
+        return now + (DAY - self._since_window_opened(now)) // MICROSECOND
 
     def late_from(self, dues: Sequence[float], now: int) -> Sequence[float]:
         """The times from which lateness counts. Waiting for a window is not being late."""
@@ -211,8 +215,12 @@ class RowSql:
 
     @property
     def _start_of_1980(self) -> str:
-        """The last value of the column that is due before then."""
-        instant = f"timestamptz '{(EARLIEST_DUE - MICROSECOND).isoformat()}'"
+        """The last value of the column that is due before then.
+
+        An `offset` of ten years would carry 0 past it, so deadlines up to that one count too.
+        """
+        last = max(EARLIEST_DUE - MICROSECOND, EPOCH + DAY + self.expiry.offset)
+        instant = f"timestamptz '{last.isoformat()}'"
         return f"(SELECT {self._as_stored(instant)})"  # worked out once, not for each row
 
     @property

@@ -6,12 +6,13 @@ from typing import Self
 
 from lapse_runtime.store.row_sql import NOW, RowSql, uncomputable
 from lapse_schemas import sql_text
-from lapse_schemas.definitions.expiry import Expiry, KeyColumn, Shape
+from lapse_schemas.definitions.expiry import TICKS_PER_SECOND, Expiry, KeyColumn, Shape
 from lapse_schemas.sql_text import quote_text
 
 __all__ = ["NOW", "DeadlineSql", "timers_of"]
 
 _AFTER, _UNTIL = "$1::timestamptz", "$2::timestamptz"
+_YEAR_2002, _YEAR_2100 = 1_009_843_200, 4_102_444_800  # a row of nines is in no unit between them
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,18 @@ class DeadlineSql(RowSql):
         ranges = {}
         if not (self.expiry.before_1980 or self._floors):
             is_finite = "true" if len(self._index_ranges) == 1 else f"{self._column} > '-infinity'"
-            ranges["before-1980"] = f"{is_finite} AND {self._column} <= {self._start_of_1980}"
+            ranges["before-1980"] = [f"{is_finite} AND {self._column} <= {self._start_of_1980}"]
+        if self.expiry.unit in {"s", "ms", "us"}:
+            finer = [ticks for ticks in TICKS_PER_SECOND.values() if ticks > self._ticks_per_second]
+            ranges["finer-unit"] = [
+                f"{self._column} BETWEEN {_YEAR_2002 * ticks} AND {_YEAR_2100 * ticks}"
+                for ticks in finer
+            ]
         if self.shape.expression:
             value = uncomputable(self.shape)
-            ranges["uncomputable"] = f"{self._column} BETWEEN {value} AND {value}"
+            ranges["uncomputable"] = [f"{self._column} BETWEEN {value} AND {value}"]
         return {
-            reason: f"SELECT count(*), min(key)::text FROM {self._first([rows], [])} left_alone"
+            reason: f"SELECT count(*), min(key)::text FROM {self._first(rows, [])} left_alone"
             for reason, rows in ranges.items()
         }
 

@@ -64,7 +64,7 @@ END $$;
 -- Rows that an expiry leaves alone, as its scan last counted them.
 CREATE UNLOGGED TABLE lapse.left_alone (
     expiry text COLLATE "C" NOT NULL,
-    reason text NOT NULL,  -- before-1980 or uncomputable
+    reason text NOT NULL,  -- before-1980, finer-unit or uncomputable
     count integer NOT NULL,
     example text NOT NULL,  -- one row's key
     revision bigint NOT NULL,  -- of the definition. An edit voids the count.
