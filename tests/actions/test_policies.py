@@ -133,7 +133,7 @@ async def test_parked_firings_are_retried_or_discarded_singly_or_in_bulk(shared)
 
     await shared.sql.execute("ALTER TABLE picky DROP CONSTRAINT never")
     assert await failures.discard(shared.db, Selection(ids=[parked["a"].id]), TESTER) == 1
-    assert await failures.retry(shared.db, Selection(ids=[parked["b"].id]), TESTER) == 1
+    assert (await failures.retry(shared.db, Selection(ids=[parked["b"].id]), TESTER)).retried == 1
     assert (
         json.loads((await shared.cli("retry", "--name", "picky", "--json")).stdout)["retried"] == 2
     )

@@ -57,7 +57,7 @@ async def _give_up_action(session: Session, name: str, cancel_timers: bool) -> i
     if waiting := await session.fetchval(_WAITING, name):
         raise Conflict(
             f"{waiting:,} firings of {name!r} are waiting, running or parked. Add --cancel-timers "
-            f"for those that wait, and run `lapse discard --name {name}` for those that are parked."
+            f"for those that wait, and run `lapse discard --action {name}` for the parked."
         )
     await session.execute("DELETE FROM lapse.veto WHERE action = $1", name)
     return cancelled
