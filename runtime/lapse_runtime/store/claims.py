@@ -63,6 +63,7 @@ class Attempt(msgspec.Struct, gc=False):
     error: str | None = None
     retry_in: timedelta = timedelta(0)
     result: object = None  # what the handler returned or raised, for hooks
+    is_in_history: bool = False  # it was written there before it could be settled
 
     @property
     def is_final(self) -> bool:
@@ -81,6 +82,8 @@ async def record(
     """Write history: one row for each group of attempts that share an outcome."""
     groups: dict[tuple[object, ...], list[Attempt]] = defaultdict(list)
     for attempt in attempts:
+        if attempt.is_in_history:
+            continue
         claim = attempt.claim
         error = attempt.error and session.storable(attempt.error)
         shared = claim.origin, claim.source, claim.attempt, attempt.outcome, error

@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal
+from lapse_runtime.store import claims as claim_store
 from lapse_runtime.store import leases
 from lapse_runtime.store.claims import Attempt, Claim
+from lapse_schemas.units import MICROSECOND
 from lapse_worker.dispatch.binding import LeasedBinding
 from lapse_worker.handlers import threads, watchdog
 from lapse_worker.handlers.calling import judge, timed_out
@@ -39,6 +43,7 @@ class Lease:
         self._finished: list[Attempt] = []
         self._unfinished = len(claims)
         self._reported: set[object] = set()
+        self._in_history: set[object] = set()
         self._changed = Signal()
         self._stop_cause = "The worker could not renew its lease."
         self._is_cancelled = False
@@ -132,23 +137,33 @@ class Lease:
                 raise asyncio.CancelledError from None
             if not (self._timeout and limit and limit.expired()):
                 return [error] * len(group)
+        timeout = timed_out(self._timeout)
         if thread:
-            await self._outlast(thread, group[0])
-        return [timed_out(self._timeout)] * len(group)
+            await self._outlast(thread, group, timeout)
+        return [timeout] * len(group)
 
-    async def _outlast(self, thread: "asyncio.Future[Any]", claim: Claim) -> None:
-        """A thread cannot be cancelled. Until it ends it keeps its lease, so no retry can start."""
-        slow, part = self._node.slow, "timeout"
+    async def _outlast(
+        self, thread: "asyncio.Future[Any]", group: list[Claim], timeout: TimeoutError
+    ) -> None:
+        """A thread cannot be cancelled. History has its failure now, but it keeps its lease until
+        it ends, and with that its slot, its schedule's turn and its retry."""
+        node, binding, now = self._node, self._binding, self._clock.micros()
+        started = now - (self._timeout or timedelta(0)) // MICROSECOND
+        error = f"{group[0].key!r} is past its `timeout`, and its thread cannot be stopped."
         try:
+            with suppress(Exception):  # it is then recorded with the rest
+                failed = [judge(claim, timeout, binding.policy, started, now) for claim in group]
+                async with node.db.session() as session:
+                    await claim_store.record(session, node.name, binding.action, failed)
+                self._in_history.update(claim.row for claim in group)
             while not thread.done():
-                error = f"{claim.key!r} is past its `timeout`, and its thread cannot be stopped."
-                slow.report(self._binding.id, part, error)
+                node.slow.report(binding.id, "timeout", error)
                 await asyncio.wait([thread], timeout=5)
         except asyncio.CancelledError:
             self.threads_left.append(thread)
             raise
         finally:
-            slow.clear(self._binding.id, part)
+            node.slow.clear(binding.id, "timeout")
 
     async def _run_with_hooks(self, group: Sequence[Claim]) -> Sequence[object]:
         refused: dict[object, Exception] = {}
@@ -169,7 +184,9 @@ class Lease:
         was_empty = not self._finished
         for claim, result in zip(group, results, strict=True):
             if isinstance(result, BaseException):
-                self._finished.append(judge(claim, result, self._binding.policy, started, ended))
+                failed = judge(claim, result, self._binding.policy, started, ended)
+                failed.is_in_history = claim.row in self._in_history
+                self._finished.append(failed)
             else:
                 self._finished.append(Attempt(claim, "done", started, ended, result=result))
         self._unfinished -= len(group)

@@ -102,6 +102,8 @@ class Attempts:
                 await self._limited(self._run_together(claims), self._timeout, patience)
             else:
                 await self._limited(self._run_in_turn(claims), None, patience)
+            if self._guest.is_spoilt:
+                raise CannotShare
             await self._leave()
         except _Slow:
             if effect.takes_many:
