@@ -21,6 +21,7 @@ bench: .venv/installed-test
 	$(BIN)/python -m bench
 
 chaos: .venv/installed-test
+	MODEL_WORLDS=40 $(BIN)/pytest -n 2 tests/model
 	$(BIN)/python -m tests.chaos
 
 .venv/installed-local: EXTRAS := local
