@@ -4,7 +4,7 @@ from functools import partial
 
 from bench.contender import Contender
 from bench.ours.contenders import Draining, Expiring, Timers
-from bench.peers.by_hand import ByHand
+from bench.peers.by_hand import BareLoop, ByHand
 from bench.peers.graphile import Graphile
 from bench.peers.jvm import DbScheduler, Quartz
 from bench.peers.pgqueuer import PgQueuer
@@ -52,6 +52,13 @@ LINEUP: dict[Work, list[Contender]] = {
         Timers(name="lapse-sql", label="Lapse, sql action", action="sql", rows=200_000, lead=7),
         Timers(
             name="lapse-batch", label="Lapse, batch handler", action="batch", rows=300_000, lead=9
+        ),
+        BareLoop(
+            name="bare-loop",
+            label="Bare asyncpg loop",
+            method="bare_loop",
+            rows=100_000,
+            processes=2,
         ),
         graphile(rows=50_000, concurrency=64, local_queue=1000),
         pgqueuer(rows=32_000, processes=2),

@@ -131,6 +131,10 @@ class Timers(Lapse):
 
     async def prepare(self, run: Run) -> None:
         await super().prepare(run)
+        if self.action == "reading":  # as in every Django database
+            await run.db.execute("""
+                CREATE TABLE redemption (
+                    coupon bigint REFERENCES coupon DEFERRABLE INITIALLY DEFERRED)""")
         await run.db.execute(
             "SELECT lapse.set_timers(array_agg(id::text), $1, array_agg(expires_at)) FROM coupon",
             self.action,
