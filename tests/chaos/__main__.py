@@ -1,4 +1,4 @@
-"""Run Lapse through faults, on private servers, and check its promises. See docs/guarantees.md."""
+"""Run Lapse through faults, on private servers, and check its promises. See README.md here."""
 
 import argparse
 import asyncio

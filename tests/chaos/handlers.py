@@ -50,3 +50,24 @@ async def leased(firing):
     os.write(OUTSIDE, f"{json.dumps(seen)}\n".encode())
     trap("lease")
     await asyncio.sleep(random.random() / 20)
+
+
+@app.action("bad_meddle", transactional=True)
+async def bad_meddle(firing, db):
+    await db.set_type_codec("jsonb", encoder=json.dumps, decoder=json.loads, schema="pg_catalog")
+    await db.execute("SET search_path = nowhere")
+
+
+@app.action("bad_hang", timeout="100ms", retries=0)
+def bad_hang(firing):
+    time.sleep(5)
+
+
+@app.action("bad_killer", transactional=True)
+async def bad_killer(firing, db):
+    os._exit(137)
+
+
+@app.action("bad_blocker", transactional=True, timeout="1s")
+async def bad_blocker(firing, db):
+    time.sleep(600)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from tests.chaos import bad_citizens as citizens
 from tests.chaos import faults
 from tests.chaos.stage import HERE, Stage
 from tests.support.waiting import until
@@ -349,6 +350,20 @@ async def opposite_lock_order(stage):
     await asyncio.gather(*(customer(random.Random(f"{stage.seed} {n}")) for n in range(8)))
     stage.expect(max(waits) > 0.05, "the application never met a worker's lock")
     stage.timings["the application's longest wait"] = max(waits), 1
+
+
+@scenario(limit=1, prepare=citizens.prepare)
+async def bad_citizens(stage):
+    unnamed = citizens.CULPRITS - await citizens.let_loose(stage, 8)
+    stage.expect(not unnamed, f"no concern named {unnamed}")
+    await until(lambda: citizens.parked(stage), citizens.PARKED)
+
+
+@scenario(limit=10)
+async def poison_pill(stage):
+    for action, most in {"bad_killer": 3, "bad_blocker": 1}.items():
+        deaths = await citizens.set_deadly_timer(stage, action)
+        stage.expect(deaths <= most, f"{action} ended {deaths} processes")
 
 
 @scenario(limit=1, exempt=("missed",))

@@ -9,7 +9,7 @@ from aiokafka.errors import KafkaError
 
 from lapse_runtime.loops import task_group
 from lapse_runtime.postgres.errors import is_outage
-from tests.chaos import faults
+from tests.chaos import bad_citizens, faults
 from tests.chaos.scenarios import Scenario
 
 GAP = 2.5  # mean seconds from one fault to the next
@@ -39,6 +39,7 @@ def _menu(stage, chance):
         "rows locked": (3, "postgres", faults.hold_locks, SOME_ROWS + " SKIP LOCKED", seconds / 3),
         "table locked": (3, "postgres", faults.hold_locks, f"LOCK {table}", seconds / 10),
         "PostgreSQL crashed": (2, "postgres", faults.crash, stage.servers.postgres, seconds / 4),
+        "bad citizens": (4, "users", bad_citizens.let_loose, seconds),
         "records replayed": (5, "kafka", faults.replay),
         "partition added": (1.5, "kafka", faults.add_partitions, 1),
         "topic deleted": (1.5, "kafka", faults.delete_topic),
@@ -74,7 +75,7 @@ def soak(count, deadlines):
                     [name] = chance.choices(list(menu), [fault[0] for fault in menu.values()])
                     _, target, fault, *arguments = menu[name]
                     place, pause = chance.random(), chance.expovariate(1 / GAP)
-                    is_server = target in {"postgres", "kafka"}
+                    is_server = target in {"postgres", "kafka", "users"}
                     victims = [target] if is_server else stage.each(target)
                     if free := [victim for victim in victims if victim not in busy]:
                         busy.add(victim := free[int(place * len(free))])
@@ -86,4 +87,10 @@ def soak(count, deadlines):
         tally = ", ".join(f"{name} {times}" for name, times in struck.most_common())
         stage.notes.append(f"{struck.total()} faults: {tally}")
 
-    return Scenario("soak", act, None, stage={"rate": wanted / (count * GAP), "proxied": True})
+    return Scenario(
+        "soak",
+        act,
+        None,
+        stage={"rate": wanted / (count * GAP), "proxied": True},
+        prepare=bad_citizens.prepare,
+    )

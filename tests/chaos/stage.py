@@ -49,7 +49,7 @@ _LEFT_BEHIND = {
     "cancelled timers still set": """
         SELECT count(*) FROM lapse.timer WHERE keyed AND key NOT IN (
             SELECT key FROM promise WHERE fate = 'either')""",
-    "firings parked": "SELECT count(*) FROM lapse.failure",
+    "firings parked": "SELECT count(*) FROM lapse.failure WHERE source NOT LIKE 'bad%'",
     "leases left": "SELECT count(*) FROM lapse.lease",
 }
 

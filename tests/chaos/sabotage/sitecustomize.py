@@ -13,6 +13,6 @@ def replace(owner, name, value):
 
 match os.environ["SABOTAGE"]:
     case "guard":
-        replace(ExpirySql, "_is_claimed", ExpirySql._has_given_key)
+        replace(ExpirySql, "_guard", "true")
     case "resending":
-        replace(InFlight, "resend", lambda ledger: None)
+        replace(InFlight, "resend", lambda in_flight: None)
