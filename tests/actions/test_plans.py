@@ -22,8 +22,14 @@ async def test_a_burst_after_a_vacuum_is_scanned_claimed_and_cancelled_by_index(
     await fleet.sql.execute("VACUUM ANALYZE lapse.timer")
     sql, later = timers_of("lapse", "a"), NOON + timedelta(hours=3)
     window = later, later + timedelta(days=1)
+
+    async def claim(session):
+        if locked := await timers.lock(session, "a", [15_000], of_schedules=False):
+            await session.execute("RESET ALL")  # as among a user's statements
+            await timers.delete(session, locked)
+
     hot = {
-        "claim": (CLAIM_SETTINGS, lambda s: timers.lock(s, "a", [15_000], of_schedules=False)),
+        "claim": (CLAIM_SETTINGS, claim),
         "cancel": ("SELECT", lambda s: s.execute("SELECT lapse.cancel_timer('9999', 'a')")),
         "probe": (SCAN_SETTINGS, lambda s: s.fetch(f"SELECT {sql.any_due}", *window)),
         "page": (SCAN_SETTINGS, lambda s: s.fetch(sql.first_page, *window, 5)),

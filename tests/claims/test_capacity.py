@@ -1,0 +1,75 @@
+"""The capacity policy, with no servers and no real clock."""
+
+import random
+
+import pytest
+
+from lapse_worker.dispatch.capacity import LARGE, LARGE_AT_ONCE, LARGE_FOR, Capacity, Share
+from lapse_worker.effects import Batching
+
+ROWS = Batching(least=20, first=500, most=4_000, seconds=0.025, is_rows=True)
+HANDLER = Batching(most=1_000, at_once=3)
+
+
+@pytest.mark.parametrize("connections", [3, 7, 19, 99])
+@pytest.mark.parametrize("seed", range(3))
+def test_slow_sources_never_take_the_room_of_quick_ones_or_of_lapse(connections, seed):
+    chance, capacity = random.Random(seed), Capacity(connections, lambda: 1)
+    shares, short = [Share(capacity) for _ in range(chance.randint(1, 120))], []
+    for _ in range(2_000):
+        share = chance.choice(shares)
+        if share.room(HANDLER, None):
+            short.append((share, share.open(HANDLER, 1)))
+        if short and chance.random() < 0.5:  # it turns out to be slow, and never ends
+            share, slot = short.pop(chance.randrange(len(short)))
+            if not share.lengthen(slot):
+                share.close(slot)
+        assert len(capacity.slots) < connections
+    for share, slot in short:
+        if not share.lengthen(slot):
+            share.close(slot)
+    assert capacity.slots and Share(capacity).room(ROWS, None)
+
+
+def test_a_source_with_no_long_transaction_may_have_one_though_another_has_half():
+    capacity = Capacity(19, lambda: 1)
+    greedy, modest = Share(capacity), Share(capacity)
+    while greedy.lengthen(slot := greedy.open(HANDLER, 1)):
+        pass
+    greedy.close(slot)
+    assert len(capacity.slots) == 9 and not greedy.room(HANDLER, None)
+    assert modest.lengthen(modest.open(HANDLER, 1))
+
+
+def test_batches_grow_by_steps_and_shrink_at_once():
+    share, sizes = Share(Capacity(19, lambda: 1)), []
+    for each in [1e-4] * 6 + [1e-2] * 2:
+        sizes.append(size := share.room(HANDLER, None))
+        share.observe(HANDLER, size, size * each, overhead=0.001)
+    assert sizes[:5] == [1, 4, 16, 64, 256] and sizes[5] in {500, 501} and sizes[-1] in {4, 5}
+
+
+def test_few_large_batches_run_at_once_and_one_that_stalls_or_commits_does_not_count():
+    now, workers, woken = 1.0, 1, []
+    capacity = Capacity(19, lambda: workers, lambda: now)
+    shares = [Share(capacity) for _ in range(LARGE_AT_ONCE + 1)]
+    slots = [share.open(ROWS, LARGE) for share in shares[:-1]]
+    assert not shares[-1].may_start_large()
+
+    capacity.call_when_freed(lambda: woken.append("first"))
+    capacity.call_when_freed(lambda: woken.append("second"))
+    shares[0].commit(slots[0])
+    assert woken == ["first", "second"] and shares[1].may_start_large()
+    workers = 3
+    assert not shares[1].may_start_large()
+    now += 2 * LARGE_FOR
+    assert shares[1].may_start_large()
+
+
+def test_an_action_stays_careful_for_as_long_as_it_fails_often():
+    share = Share(Capacity(19, lambda: 1))
+    share.note_failure()
+    share.observe(HANDLER, 60, 0.01, 0.001)
+    assert share.fails_often
+    share.observe(HANDLER, 500, 0.01, 0.001)
+    assert not share.fails_often
