@@ -96,8 +96,10 @@ class Attempts:
         """Raises Redo unless all goes well."""
         effect, size = self._binding.effect, len(claims)
         patience = LONG_BATCH if effect.is_split_when_slow else None
-        await self._guest.enter()
         try:
+            if self._binding.source.applies_ahead:
+                await self._binding.source.apply(self._guest.session, claims)
+            await self._guest.enter()
             if effect.takes_many:
                 await self._limited(self._run_together(claims), self._timeout, patience)
             else:
@@ -139,7 +141,7 @@ class Attempts:
 
     async def _run_together(self, claims: list[Claim]) -> None:
         self.outcomes.tried, started = len(claims), self._micros()
-        result = await self._act(claims, started)
+        result = await self._act(claims, started, is_applied=self._binding.source.applies_ahead)
         ended = self._micros()
         self.outcomes.attempts = [
             Attempt(claim, "done", started, ended, result=result) for claim in claims
@@ -152,8 +154,6 @@ class Attempts:
             self.outcomes,
             self._micros,
         )
-        if source.applies_ahead:
-            await source.apply(guest.session, claims)
         started = micros()
         give_up_at, timeout = started + LONG_BATCH * SECOND, self._timeout // MICROSECOND
         for claim in claims:
