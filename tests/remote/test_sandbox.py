@@ -68,6 +68,22 @@ def test_schedules_fire_at_each_slot_or_as_after_an_outage(db, database_url, fil
             assert [run.outcome for run in runs] == ["missed", "done"]
 
 
+def test_a_row_waits_for_its_window(db, database_url, file):
+    definitions = file("""
+        [expiry.coupons]
+        table = "coupon"
+        deadline = "ends_at"
+        where = "expired_at IS NULL"
+        set = "expired_at = now()"
+        window = "02:00-05:00"
+        zone = "Asia/Seoul"
+    """)
+    db.execute("INSERT INTO coupon (id, ends_at) VALUES (7, %s)", [START + HOUR])
+    with Sandbox(definitions, database_url=database_url, start=START) as sandbox:
+        sandbox.advance("3d")
+    assert db.execute("SELECT expired_at FROM coupon").fetchone() == (START + 17 * HOUR,)
+
+
 def test_handlers_retries_and_events(db, database_url, file):
     app = lapse.App()
 

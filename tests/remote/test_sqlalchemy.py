@@ -1,14 +1,16 @@
 """Careless handlers and shutdown, with SQLAlchemy jobs running in the test's own process."""
 
 import asyncio
+import secrets
 import threading
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import lapse
 from lapse.sqlalchemy import Jobs
+from tests.ops import pgbouncer
 from tests.remote import service as services
 
 COUNT = text(services.COUNT.replace("$1", ":key"))
@@ -99,6 +101,31 @@ async def test_long_work_is_kept_alive_and_given_back_at_shutdown(service, engin
     may_end.set()
     async with jobs.running():
         assert await service.outcomes(2) == ["interrupted", "done"]
+
+
+@pytest.mark.slow
+async def test_jobs_run_through_a_pooler_with_only_the_two_grants(service, tmp_path, database_url):
+    role = f"shop_{secrets.token_hex(4)}"
+    await service.sql.execute(f"""
+        CREATE ROLE {role} LOGIN PASSWORD 'p w&1';
+        GRANT USAGE ON SCHEMA lapse TO {role};
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA lapse TO {role};
+        GRANT ALL ON counter TO {role}""")
+    url = make_url(database_url).set(username=role, password="p w&1")
+    login = f"postgresql://{role}:p w&1@{url.host}:{url.port}/{url.database}"
+    await service.start()
+    try:
+        with pgbouncer.PgBouncer(tmp_path / "pooler", pgbouncer.installed(), login) as pooler:
+            engine = create_engine(url.set(drivername="postgresql+psycopg2", port=pooler.port))
+            jobs = Jobs(engine)
+            jobs.action("settle")(lambda firing, db: db.execute(COUNT, {"key": firing.key}))
+            async with jobs.running():
+                await service.set_timers(*map(str, range(50)))
+                assert await service.outcomes(50) == ["done"] * 50
+            engine.dispose()
+    finally:
+        await service.sql.execute(f"DROP OWNED BY {role}; DROP ROLE {role}")
+    assert await service.counts() == {str(n): 1 for n in range(50)}
 
 
 def test_a_handler_that_cannot_work_is_refused(engine):

@@ -87,7 +87,6 @@ class _Sandbox:
         async with node.db, self._app.lifespan() if self._lifespan else nullcontext():
             last = await node.db.fetchval("SELECT coalesce(max(id), 0) FROM lapse.run")
             await Stepper(node, effects, [self._jobs] if self._jobs else []).run(start, end)
-            await database.set_clock(node.db, end)
             rows = await node.db.fetch(
                 f"""SELECT {", ".join(Run._fields)} FROM lapse.history
                     WHERE run_id > $1 ORDER BY run_id, due_at, key""",

@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 from lapse.service import attempts
 from lapse.service.jobs import Jobs
@@ -16,7 +17,7 @@ from lapse_runtime.loops import running
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas.errors import LapseError
 from lapse_schemas.hints import Key, SourceId
-from lapse_schemas.units import from_micros, to_micros
+from lapse_schemas.units import from_micros, read_window, to_micros
 from lapse_worker.dispatch.binding import Bindings
 from lapse_worker.dispatch.capacity import Capacity
 from lapse_worker.dispatch.due_queue import QueuedBatch
@@ -57,15 +58,15 @@ class Stepper:
         self._services = {action: each for each in services for action in each.handlers}
 
     async def run(self, start: datetime, end: datetime) -> None:
-        """Visit each instant from `start` to `end` at which something falls due."""
-        instant: int | None = to_micros(start)
+        """Visit `start`, `end`, and each instant between at which something falls due."""
+        instant, last = to_micros(start), to_micros(end)
         for _ in range(MOST_STEPS):
-            if instant is None or instant > to_micros(end):
-                return
             self._clock.at = instant
             await database.set_clock(self._node.db, from_micros(instant))
             await self._run_what_is_due()
-            instant = await self._next_deadline(to_micros(end))
+            if instant == last:
+                return
+            instant = await self._next_deadline(last)
         raise LapseError(
             f"Stopped after {MOST_STEPS:,} separate deadlines, at {self._clock.now()}. Advance by "
             "less, or use jump_to, which passes over the time between as an outage would."
@@ -80,7 +81,7 @@ class Stepper:
             found = False
             for source in self._sources():
                 keys, dues = await self._page(source, BEGINNING, self._clock.at, PAGE)
-                if keys:
+                if keys and await self._may_fire(source):
                     found = True
                     tries[source, keys[0], dues[0]] += 1
                     if tries[source, keys[0], dues[0]] > MOST_TRIES:
@@ -92,12 +93,14 @@ class Stepper:
             if not found:
                 return
 
-    async def _next_deadline(self, end: int) -> int | None:
+    async def _next_deadline(self, end: int) -> int:
         unseen = await self._node.db.fetchval(_NEXT_UNSEEN)
-        dues = [to_micros(unseen)] if unseen else []
+        dues = [end, to_micros(unseen)] if unseen else [end]
         for source in self._sources():
             dues += (await self._page(source, self._clock.at, end, 1))[1]
-        return min(dues, default=None)
+            if (expiry := self._node.catalog.sources[source].expiry).window:
+                dues.append(_next_opening(expiry.window, expiry.zone or "UTC", self._clock.now()))
+        return min(dues)
 
     def _sources(self) -> list[SourceId]:
         """A remote action that the test has no handler for is left waiting, as timers."""
@@ -110,6 +113,12 @@ class Stepper:
 
     def _is_remote(self, source: SourceId) -> bool:
         return source.kind == "action" and self._node.catalog.actions[source.name].remote
+
+    async def _may_fire(self, source: SourceId) -> bool:
+        """A page also has the rows that wait for their window."""
+        async with self._node.db.session() as session:
+            overdue = self._node.catalog.sources[source].overdue
+            return bool(await session.connection.fetchval(overdue, 1))
 
     async def _page(
         self, source: SourceId, after: int, until: int, limit: int
@@ -145,3 +154,9 @@ class Stepper:
             if failure is not None:
                 await attempts.report(db, claimed[0]["token"], failure)
             await Collector(self._node, conclude).run_once()
+
+
+def _next_opening(window: str, zone: str, after: datetime) -> int:
+    midnight = datetime.combine(after.astimezone(ZoneInfo(zone)), time(), ZoneInfo(zone))
+    openings = (midnight + timedelta(days=day) + read_window(window)[0] for day in range(3))
+    return next(micros for micros in map(to_micros, openings) if micros > to_micros(after))
