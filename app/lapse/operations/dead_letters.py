@@ -29,12 +29,13 @@ BYTES_AT_ONCE = 16 * 2**20
 _SETTINGS = local_settings(lock_timeout="'5s'", idle_in_transaction_session_timeout="'60s'")
 _SELECTED = """
 lapse.refused_record letter WHERE ($1::bigint[] IS NULL OR letter.id = ANY ($1))
-AND feed IN (SELECT id FROM lapse.feed WHERE $2::text IS NULL OR definition = $2)"""
+AND feed IN (SELECT id FROM lapse.feed WHERE $2::text IS NULL OR definition = $2)
+AND letter.id <= $3"""
 _DEFINITION = "(SELECT definition FROM lapse.feed WHERE id = feed) AS definition"
 _NEXT = f"""
 SELECT id, definition, record FROM (
     SELECT *, sum(length(record)) OVER (ORDER BY id) - length(record) AS bytes_before FROM (
-        SELECT id, {_DEFINITION}, record FROM {_SELECTED} AND id > $3 AND id <= $4
+        SELECT id, {_DEFINITION}, record FROM {_SELECTED} AND id > $4 AND id <= $5
         ORDER BY id LIMIT {AT_ONCE} FOR UPDATE OF letter
     ) oldest
 ) weighed WHERE bytes_before < {BYTES_AT_ONCE} ORDER BY id
@@ -60,6 +61,7 @@ class Selection(NamedTuple):
 
     ids: list[int] | None = None
     name: str | None = None
+    up_to: int | None = None  # the newest id that the person saw
 
 
 class Replayed(BaseModel):
@@ -75,7 +77,7 @@ async def list_letters(
     rows = await db.fetch(
         f"""
         SELECT id, refused_at, {_DEFINITION}, reason, detail, record
-        FROM {_SELECTED} AND id < $3 ORDER BY id DESC LIMIT $4""",
+        FROM {_SELECTED} AND id < $4 ORDER BY id DESC LIMIT $5""",
         *(*await _arguments(db, selection), before or LAST_ID, limit + 1),
     )
     return page_of(list(map(_letter, rows)), limit, lambda letter: str(letter.id))
@@ -94,9 +96,10 @@ def _letter(row: asyncpg.Record) -> Letter:
     )
 
 
-async def _arguments(db: Database, selection: Selection) -> tuple[list[int] | None, str | None]:
+async def _arguments(db: Database, selection: Selection) -> tuple[object, ...]:
     name = selection.name
-    return selection.ids, str((await subscriptions.find(db, name))[0]) if name else None
+    definition = str((await subscriptions.find(db, name))[0]) if name else None
+    return selection.ids, definition, selection.up_to or LAST_ID
 
 
 async def discard(db: Database, selection: Selection, actor: Actor) -> int:

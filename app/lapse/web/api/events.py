@@ -25,10 +25,12 @@ LetterFilter = Annotated[_Letters, Query()]
 class LetterChoice(Choice):
     """Dead letters by id, by the name of their subscription or `commands`, or all of them."""
 
+    up_to: int | None = Field(None, ge=1, le=LAST_ID, description="The newest id that was seen.")
+
 
 def _selection(body: Body) -> Selection:
     choice = LetterChoice.parse(body)
-    return Selection(choice.ids, choice.name)
+    return Selection(choice.ids, choice.name, choice.up_to)
 
 
 @router.get("/subscriptions")
