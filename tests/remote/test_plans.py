@@ -58,3 +58,20 @@ async def test_each_step_reads_only_its_own_rows(fleet):
         await go_through(session, await offer(session, 1))  # passes the claimed ones' dead entries
         await go_through(session, [15_000])
     assert all(0 < cost < 150 for cost in costs.values()), costs
+
+
+async def test_offering_timers_does_not_read_the_outcomes_that_wait(fleet):
+    await fleet.apply("action.a.remote = true")
+    await fleet.sql.execute(FILL, 201)
+    revision = await fleet.sql.fetchval("SELECT catalog_revision FROM lapse.installation")
+    later = datetime.now(UTC) + timedelta(hours=1)
+    async with fleet.db.transaction(timeout=120) as session:
+        await remote.offer(session, "a", range(1, 201), [], revision, later)
+        await session.execute(
+            "SELECT lapse.finish((lapse.claim('a')).token) FROM generate_series(1, 200)"
+        )
+        assert await session.fetchval("SELECT count(*) FROM lapse.remote_outcome") == 200
+        await session.execute(CLAIM_SETTINGS)
+        before = await session.fetchval(READ)
+        assert not await remote.has_uncollected_run(session, "a", [201])
+        assert await session.fetchval(READ) - before < 150

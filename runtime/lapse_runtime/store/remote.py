@@ -89,16 +89,25 @@ async def actions_under_way(session: Session) -> dict[str, bool]:
 
 async def has_uncollected_run(session: Session, action: str, timers: Sequence[Key]) -> bool:
     """Whether one of these timers' schedules still looks running, though its run has ended."""
+    running = await session.fetchval(
+        """
+        SELECT array_agg(leased_timer) FROM lapse.timer JOIN lapse.schedule_run ON name = source
+        WHERE id = ANY ($1::bigint[]) AND (origin = 'schedule') IS TRUE AND leased_timer IS NOT NULL
+        """,
+        timers,
+    )
+    if not running:
+        return False
+    # A lookup for each lease: as a join, a plan made on empty tables pairs all rows of both.
     found: bool = await session.fetchval(
         """
         SELECT EXISTS (
-            SELECT FROM lapse.lease JOIN lapse.remote_outcome outcome ON outcome.lease = lease.id
-            WHERE action = $1 AND expires_at = 'infinity' AND outcome.timer = ANY (ARRAY(
-                SELECT leased_timer FROM lapse.timer JOIN lapse.schedule_run ON name = source
-                WHERE id = ANY ($2::bigint[]) AND (origin = 'schedule') IS TRUE)))
+            SELECT FROM lapse.lease WHERE action = $1 AND expires_at = 'infinity'
+              AND (SELECT true FROM lapse.remote_outcome outcome
+                   WHERE outcome.lease = lease.id AND timer = ANY ($2::bigint[]) LIMIT 1))
         """,
         action,
-        timers,
+        running,
     )
     return found
 
