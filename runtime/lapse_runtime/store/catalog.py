@@ -87,24 +87,24 @@ class Catalog:
 
     @cached_property
     def all_sources(self) -> dict[SourceId, DeadlineSql]:
-        """Everything that has deadlines: each action's timers, and each expiry's table."""
+        """Everything that has deadlines: each action's timers, and each expiry's table.
+
+        A paused action disables its timers, and the expiries whose rows commit with it.
+        """
         timers = {
-            SourceId("action", name): timers_of(self.namespace, name, enabled=action.enabled)
-            for name, action in self.actions.items()
+            SourceId("action", name): timers_of(self.namespace, name) for name in self.actions
         }
-        return timers | {SourceId("expiry", name): sql for name, sql in self.expiries.items()}
+        sources = timers | {SourceId("expiry", name): sql for name, sql in self.expiries.items()}
+        paused = {name for name, action in self.actions.items() if not action.enabled}
+        return {
+            source: sql.with_fields(enabled=False) if self.action_run_by(source) in paused else sql
+            for source, sql in sources.items()
+        }
 
     @cached_property
     def sources(self) -> dict[SourceId, DeadlineSql]:
         """The sources that may fire."""
-        return {source: sql for source, sql in self.all_sources.items() if not self.held_by(source)}
-
-    def held_by(self, source: SourceId) -> Ref | None:
-        """The paused definition that keeps a source from firing: its own, or its action's."""
-        if not self.all_sources[source].expiry.enabled:
-            return Ref(*source)
-        action = self.action_run_by(source)
-        return Ref("action", action) if action and not self.actions[action].enabled else None
+        return {source: sql for source, sql in self.all_sources.items() if sql.expiry.enabled}
 
     def rate_group(self, source: SourceId) -> SourceId:
         """Sources that run one action share its `rate`, so one producer must scan them all."""

@@ -9,6 +9,7 @@ import asyncpg
 from lapse_runtime.postgres.pool import GOOD_GUEST, INDEXED_PLANS, Database, Session, local_settings
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.scan_sql import DeadlineSql
+from lapse_schemas.hints import Key
 
 MOST_COUNTED = 1_000
 EXPIRIES_A_PASS = 100
@@ -40,6 +41,12 @@ async def count(session: Session, sql: DeadlineSql) -> list[Rows]:
         for row in await session.connection.fetch(statement, MOST_COUNTED)
     ]
     return [rows for rows in found if rows.size]
+
+
+async def explain(session: Session, sql: DeadlineSql, key: Key) -> str | None:
+    """A sentence about one row, if it is left alone."""
+    reason = await session.connection.fetchval(sql.why_left_alone, [key])
+    return f"It is left alone, as a row {_REASONS[reason]}" if reason else None
 
 
 async def _record(session: Session, expiry: str, found: list[Rows], catalog_revision: int) -> None:

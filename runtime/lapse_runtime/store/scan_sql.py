@@ -108,6 +108,15 @@ class DeadlineSql(RowSql):
             for reason, rows in ranges.items()
         }
 
+    @cached_property
+    def why_left_alone(self) -> str:
+        """The reason why the row with the key in $1 never fires, whether or not it is reported."""
+        failed = self.shape.expression and f"{self._column} = {uncomputable(self.shape)}"
+        return f"""
+            SELECT CASE WHEN NOT ({" OR ".join(self._index_ranges)}) THEN 'before-1980'
+                        WHEN {failed or "false"} THEN 'uncomputable' END
+            FROM {self.shape.table} WHERE {self._has_given_key}"""
+
     @property
     def relaxed(self) -> Self:
         """With only the part of `where` that cannot fail."""
@@ -203,10 +212,10 @@ class DeadlineSql(RowSql):
                     FROM {schema}.matching({queries}, {zone}, {arguments}))"""
 
 
-def timers_of(namespace: str, action: str, *, enabled: bool = True) -> DeadlineSql:
+def timers_of(namespace: str, action: str) -> DeadlineSql:
     where = f"action = {quote_text(action)} AND id > 0"  # as the index of due times has it
     waiting = Expiry.model_construct(
-        table="timer", deadline="run_at", where=where, before_1980="run", enabled=enabled
+        table="timer", deadline="run_at", where=where, before_1980="run"
     )
     key = (KeyColumn("id", "bigint"),)
     shape = Shape(f'"{namespace}".timer', key, "run_at", "timestamptz", safe_where=where)
