@@ -152,13 +152,14 @@ async def obstacles(db: Database, sources: Iterable[SourceId]) -> list[str]:
     async with db.session() as session:
         catalog = await Catalog.load(session)
     instances, broken = await live_instances(db), await health.broken(db)
-    found = fleet_problems(instances)
+    found, raised = fleet_problems(instances), await concerns.find(db)
     for source in sources:
         action = catalog.action_run_by(source) or ""
         if action in catalog.actions and not catalog.actions[action].enabled:
             found.append(f"The action {action} is paused. Run `lapse resume action.{action}`.")
         if lack := lack_of_worker(source, catalog, instances):
             found.append(lack)
+        found += (str(each) for each in raised if each.name == str(source))
         if error := broken.get(str(source)):
             found.append(f"{source} is broken: {error}")
     return list(dict.fromkeys(found))
