@@ -123,7 +123,7 @@ async def _count_death(
     session: Session, worker: str, source: SourceId, rows: list[int], ran: float
 ) -> None:
     """An isolated firing that had outlasted its probation may have had other suspects beside it."""
-    _, known = await setbacks.look_up(session, worker, source, rows[:1])
+    known = await setbacks.look_up(session, worker, source, rows[:1])
     last = known.get(str(rows[0])) if len(rows) == 1 else None
     is_excused = last and last.deaths >= setbacks.DEATHS_TO_ISOLATE and ran + 0.5 > last.probation
     deaths = 0 if is_excused else 1

@@ -45,11 +45,10 @@ SELECT row, 'suspect', '', 0, 0, 0, now(), true FROM (
     INTERSECT SELECT unnest($2)
 ) started (row)
 """
-_ANY = """
-SELECT pg_backend_pid(),
-       (SELECT true FROM lapse.setback WHERE source = $1 LIMIT 1)
-       OR (SELECT true FROM lapse.started WHERE source = $1 AND worker <> $2 LIMIT 1)
-"""
+ANY = """
+(SELECT true FROM lapse.setback WHERE source = $1 LIMIT 1)
+OR (SELECT true FROM lapse.started WHERE source = $1 AND worker <> $2 LIMIT 1)
+"""  # whether the source $1 has any, as the worker $2 sees it
 _NOTE = f"""
 INSERT INTO lapse.setback (source, row, state, cause, took, until, deaths)
 SELECT $1, row, $3, $4, $5, clock_timestamp() + make_interval(secs => $6), $7
@@ -79,13 +78,10 @@ UPDATE lapse.started SET rows = $3 WHERE id = $2
 
 async def look_up(
     session: Session, worker: str, source: SourceId, rows: Sequence[Key]
-) -> tuple[int, dict[str, Setback]]:
-    """The server's process id, and the setbacks of these rows by the row's text."""
-    [(backend, has_any)] = await session.fetch(_ANY, str(source), worker)
-    if not has_any:
-        return backend, {}
+) -> dict[str, Setback]:
+    """The setbacks of these rows, by the row's text."""
     found = await session.fetch(_LOOK_UP, str(source), list(map(str, rows)), worker)
-    return backend, {row: Setback(*setback) for row, *setback in found}
+    return {row: Setback(*setback) for row, *setback in found}
 
 
 async def note(

@@ -5,7 +5,7 @@ from typing import Any
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import setbacks
+from lapse_runtime.store import claim_context, setbacks
 from lapse_runtime.store.claims import Attempt
 from lapse_runtime.store.setbacks import DEATHS_TO_ISOLATE, DEATHS_TO_PARK
 from lapse_worker.dispatch.binding import Binding
@@ -23,11 +23,18 @@ async def screen(
     """Leave in `claimed.claims` only those that may run now. The others stay as they are."""
     if not (claims := claimed.claims):
         return
-    rows = [claim.row for claim in claims]
-    claimed.backend, claimed.setbacks = await setbacks.look_up(session, node.name, binding.id, rows)
+    effect = binding.effect
+    is_inside = isinstance(effect, Inside)
+    shares_session = is_inside and len(claims) > 1 and not effect.batching.is_rows
+    claimed.context = await claim_context.read(
+        session, node.name, binding.id, functions=shares_session
+    )
+    if claimed.context.has_setbacks:
+        rows = [claim.row for claim in claims]
+        claimed.setbacks = await setbacks.look_up(session, node.name, binding.id, rows)
     if not (claimed.setbacks or claimed.known_slow):
         return
-    is_inside, now = isinstance(binding.effect, Inside), node.clock.micros()
+    now = node.clock.micros()
     is_shared, claimed.claims = is_inside and not claimed.is_alone, []
     for claim in claims:
         last = claimed.setbacks.get(str(claim.row))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store.claim_context import ClaimContext
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.setbacks import Setback
 from lapse_schemas.hints import Key
@@ -30,7 +31,7 @@ class Claimed:
     exclusive: set[str] = field(default_factory=set)  # the schedules that we have locked
     known_slow: set[Key] = field(default_factory=set)  # slots whose schedule's last run was long
     streaks: dict[str, tuple[float, int]] = field(default_factory=dict)  # that go on, by key
-    backend: int = 0  # the server's process id
+    context: ClaimContext = field(default_factory=ClaimContext)
 
     @property
     def is_alone(self) -> bool:

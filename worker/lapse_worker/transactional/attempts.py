@@ -51,15 +51,15 @@ class Redo(Exception):
         self.alone = alone  # keys that are known to need a transaction each
 
 
-class _Slow(Exception):
-    """It has run for too long to share a transaction, or found no place among the long ones."""
+class _NeedsItsOwn(Exception):
+    """A firing needs a transaction of its own, or a place among the long ones."""
 
 
 @dataclass
 class Outcomes:
     attempts: list[Attempt] = field(default_factory=list)
     locked_out: list[Attempt] = field(default_factory=list)  # met a lock; these do not count
-    slow: list[Key] = field(default_factory=list)
+    alone: list[Key] = field(default_factory=list)
     unreached: list[Key] = field(default_factory=list)
     tried: int = 0
     has_failures: bool = False
@@ -85,6 +85,7 @@ class Attempts:
         self._limit: asyncio.Timeout | None = None
         self._interruption: Exception | None = None
         self._earlier_cancellations = 0
+        self._has_left = False
 
     @property
     def needs_care(self) -> bool:
@@ -107,7 +108,7 @@ class Attempts:
             if self._guest.is_spoilt:
                 raise CannotShare
             await self._leave()
-        except _Slow:
+        except _NeedsItsOwn:
             if effect.takes_many:
                 raise Redo(size // 8 if patience else size, carefully=False) from None
             stalled = self._micros() - self._activity.started > LONG_FIRING * SECOND
@@ -127,11 +128,12 @@ class Attempts:
         stop_at = self._micros() + CAREFUL_BUDGET
         for place, claim in enumerate(claims, 1):
             outcomes.tried = place
-            await self._run_saved(claim, None if claimed.is_alone else LONG_FIRING)
+            await self._run_saved(claimed, claim)
             if self._guest.is_spoilt or place >= SAVEPOINTS or self._micros() > stop_at:
                 outcomes.unreached += [each.row for each in claims[place:]]
                 break
-        await self._leave(_RELEASE)
+        if not self._has_left:
+            await self._leave(_RELEASE)
 
     def interrupt(self, error: Exception) -> None:
         """Cancel what is running, and have it fail with `error`."""
@@ -172,22 +174,28 @@ class Attempts:
             if ended - started > timeout:
                 raise TimeoutError
             if ended > give_up_at:
-                raise _Slow
+                raise _NeedsItsOwn
             outcomes.attempts.append(Attempt(claim, "done", started, ended, result=result))
             started = ended
 
-    async def _run_saved(self, claim: Claim, patience: float | None) -> None:
-        outcomes, started = self.outcomes, self._micros()
+    async def _run_saved(self, claimed: Claimed, claim: Claim) -> None:
+        outcomes, guest, started = self.outcomes, self._guest, self._micros()
+        patience = None if claimed.is_alone else LONG_FIRING
         try:
             result = await self._limited(self._act([claim], started), self._timeout, patience)
-            await self._guest.restore(_TRY_CHECK + _RELEASE, _SAVE)
+            if guest.is_spoilt and claim is not claimed.claims[0]:
+                raise _NeedsItsOwn  # its session would reach what the others have deferred
+            if guest.is_spoilt or claim is claimed.claims[-1]:
+                await self._leave(_RELEASE)
+            else:
+                await guest.restore(_TRY_CHECK, _RELEASE + _SAVE)
         except BaseException as error:
             if is_our_cancellation(error, self._earlier_cancellations):
                 raise
             ended = self._micros()
             await self._undo()
-            if isinstance(error, _Slow):
-                outcomes.slow.append(claim.row)
+            if isinstance(error, _NeedsItsOwn):
+                outcomes.alone.append(claim.row)
             elif isinstance(error, Moved):
                 outcomes.unreached.append(claim.row)
             else:
@@ -224,7 +232,7 @@ class Attempts:
 
         def lose_patience() -> None:
             if patience or not self._lengthen():
-                self.interrupt(_Slow())
+                self.interrupt(_NeedsItsOwn())
 
         timer = loop.call_later(patience or LONG_FIRING, lose_patience)
         limit = self._limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
@@ -257,4 +265,5 @@ class Attempts:
 
     async def _leave(self, release: str = "") -> None:
         self._activity.claims = ()
-        await self._guest.leave(release, CLAIM_SETTINGS)
+        await self._guest.leave(CLAIM_SETTINGS + release)
+        self._has_left = True

@@ -91,9 +91,9 @@ class Guest:
         """Undo what a firing has changed. `before` and `after` share the round trip."""
         await self._undo(before, self._reset + self._settings if self.changes else "", after)
 
-    async def leave(self, before: str, settings: str) -> None:
-        """Run what users' work has deferred, and give the session back to Lapse as it needs it."""
-        await self._undo(CHECK_DEFERRED + before, self._reset + settings, "")
+    async def leave(self, after: str) -> None:
+        """Run what users' work has deferred, and reset the session for Lapse's statements."""
+        await self._undo(CHECK_DEFERRED, self._reset, after)
 
     def reset_in_pipeline(self) -> str:
         """What must follow each firing of a pipeline that runs the statements noted so far."""

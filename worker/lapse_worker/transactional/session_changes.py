@@ -12,6 +12,7 @@ from functools import lru_cache, reduce
 from operator import or_
 
 from lapse_runtime.postgres.pool import Session
+from lapse_runtime.store import users_functions
 from lapse_schemas import sql_text
 
 
@@ -33,24 +34,6 @@ _PATTERNS = {
 }
 _COMPILED = {change: re.compile(text, re.VERBOSE) for change, text in _PATTERNS.items()}
 _LINE_COMMENT = re.compile(r"--[^\n]*")
-
-_USERS_OIDS = "oid >= 16384"  # lower ones are PostgreSQL's own
-_CALLERS = "pg_trigger", "pg_rewrite", "pg_attrdef", "pg_constraint", "pg_policy"
-_FINGERPRINT = f"""
-SELECT concat_ws(' ', count(*), sum(xmin::text::bigint),
-                 {", ".join(f"(SELECT max(oid) FROM {table})" for table in _CALLERS)})
-FROM pg_proc WHERE {_USERS_OIDS}
-"""
-_FUNCTIONS = f"""
-SELECT lower(proname), coalesce(pg_get_function_sqlbody(oid), prosrc),
-       EXISTS (SELECT FROM pg_depend
-               WHERE refclassid = 'pg_proc'::regclass AND refobjid = pg_proc.oid
-                 AND classid = ANY ('{{{",".join(_CALLERS)}}}'::regclass[])),
-       oid = ANY (ARRAY(SELECT tgfoid FROM pg_trigger WHERE tgdeferrable AND NOT tgisinternal))
-FROM pg_proc
-WHERE {_USERS_OIDS} AND pronamespace <> $1::text::regnamespace
-  AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
-"""
 
 
 def written_in(sql: str) -> Change:
@@ -84,24 +67,22 @@ class FunctionCache:
     def __init__(self) -> None:
         self.current = Functions()
 
-    async def refresh(self, session: Session) -> None:
-        """Read the functions again if any has been made, changed or attached since."""
-        if (fingerprint := await session.fetchval(_FINGERPRINT)) == self.current.fingerprint:
+    async def refresh(self, session: Session, fingerprint: str) -> None:
+        """Read the functions again, unless they are as they were."""
+        if fingerprint == self.current.fingerprint:
             return
-        found = Functions(fingerprint)
-        rows = await session.fetch(_FUNCTIONS, f'"{session.namespace}"')
-        names = [re.split(r"[^\w$]", name)[-1] for name, *_ in rows]
-        bodies = [(written_in(body), _words(body)) for _, body, *_ in rows]
+        found, functions = Functions(fingerprint), await users_functions.read(session)
+        names = [re.split(r"[^\w$]", each.name)[-1] for each in functions]
+        bodies = [(written_in(each.body), _words(each.body)) for each in functions]
         settled = None
         while settled != found.changing:  # a function changes what those that it calls change
             settled = dict(found.changing)
             for name, (own, words) in zip(names, bodies, strict=True):
                 if change := own | found.called_by(words | {name}):
                     found.changing[name] = change
-        for name, (_, _, is_implicit, is_deferred) in zip(names, rows, strict=True):
-            found.has_deferred_triggers |= is_deferred
-            if is_implicit:
-                found.implicit |= found.called_by({name})
+        implicit = {name for name, each in zip(names, functions, strict=True) if each.is_implicit}
+        found.implicit = found.called_by(implicit)
+        found.has_deferred_triggers = any(each.is_deferred for each in functions)
         self.current = found
 
 

@@ -65,7 +65,7 @@ class Transaction:
                 resources.share.commit(self._slot)
         screening.requeue(resources, self._chunk, claimed)
         put_back = partial(resources.queue.put_back, self._chunk)
-        put_back(outcomes.slow, most=1)
+        put_back(outcomes.alone, most=1)
         most = self._chunk.most
         put_back(outcomes.unreached, most, carefully=bool(most) and self._chunk.is_careful)
         metrics.CLAIM_SECONDS.labels(binding.id).observe(time.monotonic() - self._opened)
@@ -104,12 +104,12 @@ class Transaction:
         attempts = Attempts(binding, guest, self._node.clock, self._activity, self._lengthen)
         if lock_wait > LOCK_WAIT:
             watching = lock_waits.give_way_if_harmful(
-                self._node.db, claimed.backend, attempts.interrupt
+                self._node.db, claimed.context.backend, attempts.interrupt
             )
             self._afterwards.callback(asyncio.create_task(watching).cancel)
         if binding.effect.runs_python:
             watching = lock_waits.give_way_if_stalled(
-                self._node.db, claimed.backend, last, attempts.interrupt
+                self._node.db, claimed.context.backend, last, attempts.interrupt
             )
             self._afterwards.callback(asyncio.create_task(watching).cancel)
         # For rows alone, claiming them is most of the work.
@@ -139,12 +139,12 @@ class Transaction:
             # transaction. If this one connection goes silent, only the server can.
             idle = self._timeout.total_seconds() + 3 * TIMEOUT
             rows = [claim.row for claim in claimed.claims]
-            self._activity.own_backend = claimed.backend if claimed.is_alone else 0
+            self._activity.own_backend = claimed.context.backend if claimed.is_alone else 0
             self._activity.start_record = await self._afterwards.enter_context(
                 resources.starts.noted(binding.id, rows)
             )
-        if len(claimed.claims) > 1 and not binding.effect.batching.is_rows:
-            await resources.functions.refresh(session)
+        if fingerprint := claimed.context.functions:
+            await resources.functions.refresh(session, fingerprint)
         settings = (
             GOOD_GUEST
             + binding.effect.settings
