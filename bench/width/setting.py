@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+import msgspec
+
 import lapse
 from bench.width.figures import Figure
 from bench.width.loads import Timers
@@ -43,6 +45,13 @@ async def setting(stage: Stage) -> AsyncIterator[Figure]:
         async with api.put(f"/api/timers/note/{keys[0]}", json={"at": at.isoformat()}) as response:
             await response.read()
 
+    async def rest_batch(keys: list[str]) -> None:
+        timers = [{"key": key, "at": at} for key in keys]
+        async with api.post(
+            "/api/timers/note", data=msgspec.json.encode({"timers": timers})
+        ) as response:
+            await response.read()
+
     calls = {1: stage.sized(8_000), BATCH: stage.sized(100)}
     ways = [
         ("SQL, one a transaction", sql, 1),
@@ -50,6 +59,7 @@ async def setting(stage: Stage) -> AsyncIterator[Figure]:
         ("REST, one a request", rest, 1),
         (f"SQL, {BATCH:,} a call", sql_batch, BATCH),
         (f"Python, {BATCH:,} a call", python_batch, BATCH),
+        (f"REST, {BATCH:,} a request", rest_batch, BATCH),
     ]
     plain = {size: await _rate(insert, count, size) for size, count in calls.items()}
     async with await stage.start_api() as api:

@@ -41,7 +41,7 @@ async def test_the_examples_in_the_docs_work(shop, role, page):
             schedule = await answer(api.get("/api/schedules/promotion"))
             assert (schedule["cron"], schedule["group"]) == ("30 10 * * MON-FRI", "marketing")
             timers = (await answer(api.get("/api/timers")))["items"]
-            assert [timer["key"] for timer in timers] == ["shop/7/order-17"]
+            assert [timer["key"] for timer in timers] == ["shop/7/order-17", "19", "20"]
             problem = await answer(api.patch("/api/schedules/promotion", json={"zoen": 1}), 422)
             assert json.loads(examples(page, "json")[0]).items() <= problem.items()
         else:

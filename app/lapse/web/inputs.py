@@ -46,6 +46,9 @@ Body = Annotated[Fields, Depends(_body)]
 def body_schema(model: type[BaseModel], optional: tuple[str, ...] = ()) -> dict[str, Any]:
     """Describes a `Body` to OpenAPI. Operations validate it, in the same words as for a file."""
     schema = model.model_json_schema()
+    for field in schema["properties"].values():  # a list's model must be written out in place
+        if "$ref" in field.get("items", {}):
+            field["items"] = schema["$defs"].pop(field["items"]["$ref"].rpartition("/")[2])
     schema["required"] = [name for name in schema.get("required", []) if name not in optional]
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 

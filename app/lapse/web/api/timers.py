@@ -2,7 +2,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from lapse.operations import timers
+from lapse.operations import bulk_timers, timers
+from lapse.operations.bulk_timers import ManyTimers, TimersSet
 from lapse.operations.paging import Page
 from lapse.operations.timers import Setting, Timer, WaitingTimer
 from lapse.web.access import Db, Operator
@@ -38,6 +39,12 @@ async def set_timer(db: Db, actor: Operator, action: str, key: str, body: Body) 
     """Set a timer, or move it."""
     timer, is_new = await timers.set_timer(db, action, key, body, actor)
     return exact(timer, 201 if is_new else 200)
+
+
+@router.post("/{action}", openapi_extra=body_schema(ManyTimers))
+async def set_timers(db: Db, actor: Operator, action: str, body: Body) -> TimersSet:
+    """Set or move many timers, all or none."""
+    return await bulk_timers.set_timers(db, action, body, actor)
 
 
 @router.delete(_ONE_BY_QUERY, status_code=204, name="cancel_timer_by_query")
