@@ -19,6 +19,7 @@ from lapse_schemas.hints import Hints, Key, SourceId
 from lapse_worker.dispatch.binding import Bindings
 from lapse_worker.dispatch.capacity import Capacity
 from lapse_worker.dispatch.due_queue import QueuedBatch
+from lapse_worker.dispatch.pacing import Pacing
 from lapse_worker.dispatch.source_loop import Shared, SourceLoop
 from lapse_worker.dispatch.starts import Starts
 from lapse_worker.dispatch.suspects import Suspects
@@ -42,7 +43,10 @@ class Worker:
         self._bindings = Bindings(node, app)
         self._keeper = LeaseKeeper(node)
         self._starts = Starts(node)
-        capacity = Capacity(node.db.size, lambda: len(node.heartbeat.workers))
+        self._pacing = Pacing(node.db)
+        capacity = Capacity(
+            node.db.size, lambda: len(node.heartbeat.workers), rest=self._pacing.rest
+        )
         self._shared = Shared(
             node, self._bindings, self._keeper, capacity, self._starts, Suspects(), FunctionCache()
         )
@@ -65,6 +69,7 @@ class Worker:
                 self._announce_handlers(),
                 repeat("receipts", self._send_receipts, 0.01),
                 repeat("leases", self._keeper.cancel_lost, 0.1),
+                repeat("pacing", self._pacing.sample, 0),
                 repeat("starts", self._starts.forget_ended, 0.02),
                 repeat("watchdog", Watchdog(node).tick, 0),
             ),

@@ -6,6 +6,7 @@
 3. A large batch of rows keeps one of the server's cores busy, so few of those run at once.
 4. A transaction that goes on for long needs a place among the long ones, which can never take all
    connections. Without one it is undone, and its source waits for a place.
+5. While the server has other work, old backlog runs one batch at a time, with a rest after each.
 """
 
 import time
@@ -20,6 +21,7 @@ LARGE_AT_ONCE = 4  # of all expiries together
 LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting, not using a core
 QUICK_FIRING = 0.002
 LONGEST_TARGET = 0.3
+LONGEST_REST = 0.8  # after a batch of old backlog, or its producer would send the rest again
 CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
 LEASED_BYTES = 16 * 2**20  # of one action's payloads; all actions together have three times this
 
@@ -31,6 +33,7 @@ class Slot:
     share: "Share"
     large_until: float = 0.0
     is_long: bool = False
+    paced_since: float = 0.0  # when it began, if it is old backlog and a rest must follow
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Capacity:
     connections: int
     count_workers: Callable[[], int]
     now: Callable[[], float] = time.monotonic
+    rest: Callable[[], float] = lambda: 0  # after old backlog, as a multiple of the batch's time
+    rests_until: float = 0.0
     slots: list[Slot] = field(default_factory=list)
     leased_bytes: int = 0
     last_refused: tuple["Share | None", float] = None, 0.0  # a place among the long ones, and when
@@ -48,6 +53,13 @@ class Capacity:
     def call_when_freed(self, wake: Callable[[], None]) -> None:
         """Those that wait are woken in the order in which they came."""
         self._waiting[wake] = None
+
+    def may_start_old(self) -> bool:
+        if not self.rest():
+            return True
+        now = self.now()
+        is_running = any(slot.paced_since > now - LONGEST_REST for slot in self.slots)
+        return not is_running and now >= self.rests_until
 
     def announce_room(self) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -105,8 +117,10 @@ class Share:
         refused, at = self._capacity.last_refused
         return refused not in {None, self} and at > self._capacity.now() - 1
 
-    def open(self, batching: Batching, firings: int) -> Slot:
+    def open(self, batching: Batching, firings: int, *, is_old: bool = False) -> Slot:
         slot = Slot(self, is_long=self._runs_long)
+        if is_old and self._capacity.rest():
+            slot.paced_since = self._capacity.now()
         if batching.is_rows and firings >= LARGE:
             slot.large_until = self._capacity.now() + LARGE_FOR
         self._slots.append(slot)
@@ -127,6 +141,10 @@ class Share:
             self._capacity.announce_room()
 
     def close(self, slot: Slot) -> None:
+        capacity = self._capacity
+        if slot.paced_since:  # the fleet's workers share one turn between them
+            cycle, now = (1 + capacity.rest()) * max(1, capacity.count_workers()), capacity.now()
+            capacity.rests_until = now + min((cycle - 1) * (now - slot.paced_since), LONGEST_REST)
         self._slots.remove(slot)
         self._capacity.slots.remove(slot)
         self._capacity.announce_room()

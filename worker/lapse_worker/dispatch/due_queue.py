@@ -3,12 +3,14 @@
 import heapq
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import count
 from typing import get_args
 
 from lapse_schemas.hints import Key, Lane
+
+LANES: tuple[Lane, ...] = get_args(Lane)
 
 
 class QueuedBatch:
@@ -73,6 +75,7 @@ class Chunk:
     batches: list[QueuedBatch] = field(default_factory=list)
     most: int | None = None  # if set, these keys were split off to run this many at a time
     is_careful: bool = False  # each firing needs a savepoint
+    is_old: bool = False  # it is backlog that may be paced
     is_isolated: bool = False  # no other suspect is running in this process
 
     def release(self) -> None:
@@ -82,9 +85,7 @@ class Chunk:
 
 class DueQueue:
     def __init__(self) -> None:
-        self._heaps: dict[Lane, list[tuple[int, int, QueuedBatch]]] = {
-            lane: [] for lane in get_args(Lane)
-        }
+        self._heaps: dict[Lane, list[tuple[int, int, QueuedBatch]]] = {lane: [] for lane in LANES}
         self._turns = deque(self._heaps)
         self._arrival = count()
 
@@ -92,16 +93,18 @@ class DueQueue:
     def next_due(self) -> int | None:
         return min((heap[0][0] for heap in self._heaps.values() if heap), default=None)
 
+    def has_backlog_before(self, due: int) -> bool:
+        return bool((heap := self._heaps["backlog"]) and heap[0][0] < due)
+
     def add(self, held: QueuedBatch) -> None:
         if (due := held.next_due) is not None:
             heapq.heappush(self._heaps[held.lane], (due, next(self._arrival), held))
 
-    def take(self, now: int, limit: int, only: Lane | None = None) -> Chunk:
+    def take(self, now: int, limit: int, lanes: Collection[Lane] = LANES) -> Chunk:
         """The earliest due keys of the lane whose turn it is, so that no lane starves another."""
-        if not limit:
+        if not limit or not (lane := self._next_lane(now, lanes)):
             return Chunk("fresh")
-        chunk = Chunk(only or self._next_lane(now))
-        heap = self._heaps[chunk.lane]
+        chunk, heap = Chunk(lane), self._heaps[lane]
         while heap and heap[0][0] <= now and len(chunk.keys) < limit:
             if heap[0][2].most and chunk.keys:
                 break
@@ -126,10 +129,10 @@ class DueQueue:
             dues = sorted(due_at.get(key, chunk.dues[0]) for key in keys)
             self.add(QueuedBatch(chunk.lane, keys.copy, dues, rest.release, most, carefully))
 
-    def _next_lane(self, now: int) -> Lane:
+    def _next_lane(self, now: int, lanes: Collection[Lane]) -> Lane | None:
         for _ in range(len(self._turns)):
             self._turns.rotate(-1)
             heap = self._heaps[self._turns[-1]]
-            if heap and heap[0][0] <= now:
-                break
-        return self._turns[-1]
+            if heap and heap[0][0] <= now and self._turns[-1] in lanes:
+                return self._turns[-1]
+        return None

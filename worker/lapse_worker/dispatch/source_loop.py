@@ -18,6 +18,7 @@ from lapse_runtime.postgres import errors
 from lapse_runtime.store.catalog_lock import StaleCatalog
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas.hints import Key, SourceId
+from lapse_worker.dispatch import pacing
 from lapse_worker.dispatch.binding import AnyBinding, Bindings
 from lapse_worker.dispatch.capacity import LARGE, Capacity, Share
 from lapse_worker.dispatch.due_queue import Chunk, DueQueue, QueuedBatch
@@ -95,7 +96,8 @@ class SourceLoop:
                     self._queue.take(now, 1_000_000).release()
             elif not (chunk := self._take(binding, now)).batches:
                 self._shared.capacity.call_when_freed(self._changed.wake)
-                await self._changed.wait(0.1)
+                rest = self._shared.capacity.rests_until - time.monotonic()
+                await self._changed.wait(min(rest, 0.05) if rest > 0 else 0.05)
             elif not chunk.keys:
                 chunk.release()
             else:
@@ -109,12 +111,19 @@ class SourceLoop:
             await self._offering.conclude(binding, attempts)
 
     def _take(self, binding: AnyBinding, now: int) -> Chunk:
-        """The keys that may start now. Fresh ones need not wait for a large batch's turn."""
+        """The keys that may start now. Fresh ones wait neither for a large batch nor for a rest."""
         room = self._executor(binding).room(binding)
-        is_rows = isinstance(binding.effect, Inside) and binding.effect.batching.is_rows
-        if room >= LARGE and is_rows and not self._share.may_start_large():
-            return self._queue.take(now, LARGE - 1, only="fresh")
-        return self._queue.take(now, room)
+        if not isinstance(effect := binding.effect, Inside):
+            return self._queue.take(now, room)
+        if room >= LARGE and effect.batching.is_rows and not self._share.may_start_large():
+            return self._queue.take(now, LARGE - 1, ["fresh"])
+        # A handler's time is not all the server's, so it is no measure for a rest.
+        is_old = not effect.runs_python and self._queue.has_backlog_before(now - pacing.OLD)
+        if is_old and not self._shared.capacity.may_start_old():
+            return self._queue.take(now, room, ["fresh", "crowd"])
+        chunk = self._queue.take(now, room)
+        chunk.is_old = is_old and chunk.lane == "backlog"
+        return chunk
 
     def _start(self, binding: AnyBinding, chunk: Chunk) -> "asyncio.Task[None]":
         work = self._executor(binding).run(binding, chunk)

@@ -35,7 +35,8 @@ class Transactional(Executor):
     def run(self, binding: TransactionalBinding, chunk: Chunk) -> Awaitable[None]:
         """The slot is taken before this returns, so that no other source can count on it."""
         chunk.is_careful |= self._stays_careful(binding)
-        return self._run(binding, chunk, self._share.open(binding.effect.batching, len(chunk.keys)))
+        slot = self._share.open(binding.effect.batching, len(chunk.keys), is_old=chunk.is_old)
+        return self._run(binding, chunk, slot)
 
     def _stays_careful(self, binding: TransactionalBinding) -> bool:
         return self._share.fails_often and not binding.effect.takes_many
