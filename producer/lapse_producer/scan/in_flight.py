@@ -1,7 +1,7 @@
 """The batches of one source that have been sent and not yet answered.
 
 A worker answers with a receipt once it is through with a batch, whatever became of the rows. Until
-then the scan leaves those rows alone and the ledger, if need be, sends the batch again. Afterwards
+then the scan leaves those rows alone and the batch is sent again if need be. Afterwards
 any row that is still due, because it was locked for instance, is simply found anew.
 """
 

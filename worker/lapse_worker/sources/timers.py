@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
-from lapse_runtime.store import timers
+from lapse_runtime.store import schedule_runs, timers
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.schedules import stored_schedule
 from lapse_schemas import payloads
@@ -14,41 +14,6 @@ from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
 from lapse_worker.sources import Claimed, Moved, Source
 from lapse_worker.sources.overlap import LastRun, Turn, Waiting, take_turn
-
-_HINTED_SCHEDULES = """
-SELECT source, fields::text, schedule.plan, next_at, statement_timestamp()
-FROM (SELECT DISTINCT source FROM lapse.timer
-      WHERE id = ANY ($1::bigint[]) AND (origin = 'schedule') IS TRUE) hinted
-LEFT JOIN lapse.definition ON kind = 'schedule' AND definition.name = source
-LEFT JOIN lapse.schedule ON schedule.name = source
-"""
-_LOCK_LAST_RUNS = """
-SELECT name, started_at, ended_at, leased_timer IS NOT NULL, queued_timer,
-       EXISTS (SELECT FROM lapse.backfill WHERE timer = leased_timer)
-FROM lapse.schedule_run
-WHERE name = ANY ($1) FOR UPDATE SKIP LOCKED
-"""
-_DUE_SLOTS = """
-SELECT source, id, run_at, plan, attempt FROM lapse.timer
-WHERE origin = 'schedule' AND source = ANY ($1) AND run_at <= $3 AND (action = $2) IS TRUE
-ORDER BY source, run_at, id
-"""
-_NOTE_QUEUED = "UPDATE lapse.schedule_run SET queued_timer = $2 WHERE name = $1"
-_NOTE_RUNS = """
-UPDATE lapse.schedule_run SET started_at = run.started_at, ended_at = run.ended_at,
-                              leased_timer = run.leased_timer
-FROM unnest($1::text[], $2::timestamptz[], $3::timestamptz[], $4::bigint[])
-     AS run (name, started_at, ended_at, leased_timer)
-WHERE schedule_run.name = run.name
-"""
-_NEXT_IN_LINE = """
-SELECT id, run_at FROM unnest($1::text[]) AS ended (name), LATERAL (
-    SELECT id, run_at FROM lapse.timer
-    WHERE origin = 'schedule' AND source = name AND (action = $2) IS TRUE
-      AND run_at <= statement_timestamp() + interval '100ms'
-    ORDER BY run_at LIMIT 1
-) next ORDER BY run_at
-"""
 
 
 class TimerSource(Source):
@@ -87,7 +52,7 @@ class TimerSource(Source):
     async def _claim_slots(self, session: Session, keys: list[Key], claimed: Claimed) -> None:
         """A hint stands for its schedule: all that is due there is weighed, earliest first."""
         hinted = {}
-        for name, fields, plan, next_at, now in await session.fetch(_HINTED_SCHEDULES, keys):
+        for name, fields, plan, next_at, now in await schedule_runs.hinted(session, keys):
             schedule = stored_schedule(fields) if fields else None
             # While the planner is still catching up, we cannot know which slot was missed last.
             if not (schedule and next_at and next_at < now - schedule.grace):
@@ -96,12 +61,13 @@ class TimerSource(Source):
             return
         exclusive = [name for name, (s, _) in hinted.items() if s and s.on_overlap != "allow"]
         last_runs = {
-            name: LastRun(*last) for name, *last in await session.fetch(_LOCK_LAST_RUNS, exclusive)
+            name: LastRun(*last)
+            for name, *last in await schedule_runs.lock_last_runs(session, exclusive)
         }
         claimed.exclusive = set(last_runs)
         ours = list(hinted.keys() - exclusive | last_runs.keys())
         due = defaultdict(list)
-        for name, *waiting in await session.fetch(_DUE_SLOTS, ours, self._action, now):
+        for name, *waiting in await schedule_runs.due_slots(session, self._action, ours, now):
             due[name].append(Waiting(*waiting))
 
         whole, wanted, queued = Turn(), set(keys), []
@@ -114,8 +80,7 @@ class TimerSource(Source):
                 claimed.known_slow.update(turn.run)
             if turn.queued != last.queued:
                 queued.append((name, turn.queued))
-        if queued:
-            await session.executemany(_NOTE_QUEUED, queued)
+        await schedule_runs.note_queued(session, queued)
 
         ids = [*whole.run, *whole.passed_over]
         taken = await timers.lock(session, self._action, ids, of_schedules=True)
@@ -146,7 +111,7 @@ class TimerSource(Source):
             for each in (attempts if claimed.exclusive else ())
             if claimed.is_exclusive(each.claim)
         ]
-        await self._note_runs(session, runs)
+        await schedule_runs.note_runs(session, runs)
         ended = [*claimed.passed_over, *attempts]
         await timers.settle(session, self._node.name, self._action, ended)
         return ended
@@ -163,14 +128,10 @@ class TimerSource(Source):
             for claim in (claimed.claims if claimed.exclusive else ())
             if claimed.is_exclusive(claim)
         ]
-        await self._note_runs(session, runs)
-
-    async def _note_runs(self, session: Session, runs: Sequence[tuple[object, ...]]) -> None:
-        if runs:
-            await session.execute(_NOTE_RUNS, *zip(*runs, strict=True))
+        await schedule_runs.note_runs(session, runs)
 
     async def next_in_line(self, attempts: Sequence[Attempt]) -> list[tuple[int, int]]:
         """The id and time of firings that waited for these runs, and need not wait for a scan."""
         ended = {each.claim.source for each in attempts if each.claim.origin == "schedule"}
-        rows = await self._node.db.fetch(_NEXT_IN_LINE, list(ended), self._action) if ended else []
+        rows = await schedule_runs.next_in_line(self._node.db, self._action, list(ended))
         return [(timer, to_micros(run_at)) for timer, run_at in rows]
