@@ -13,7 +13,7 @@ from lapse_producer.alerts import run_alerts
 from lapse_producer.producer import run_producer
 from lapse_runtime import http, logs
 from lapse_runtime.channel import Inlet, Outlet
-from lapse_runtime.channel.kafka import KafkaInlet, KafkaOutlet
+from lapse_runtime.channel.bypass import FleetInlet, FleetOutlet
 from lapse_runtime.channel.memory import MemoryChannel
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import log
@@ -70,13 +70,9 @@ def _parts(node: Node, role: Role) -> list[Part]:
 
     match role:
         case "producer":
-            outlet = KafkaOutlet(node.settings)
-            node.checks["kafka"] = outlet.problem
-            return [producer(outlet), partial(run_alerts, node)]
+            return [producer(FleetOutlet(node)), partial(run_alerts, node)]
         case "worker":
-            inlet = KafkaInlet(node.settings)
-            node.checks["kafka"] = inlet.problem
-            return [worker(inlet)]
+            return [worker(FleetInlet(node))]
         case "api":
             return [node.stopping.wait]
         case "standalone":

@@ -35,7 +35,9 @@ class Probes:
                 app = JSONResponse({"instance": self._node.name})
             case "/readyz":
                 problems = self._node.problems()
-                app = JSONResponse({"ready": not problems, **problems}, 503 if problems else 200)
+                note = {"degraded": why} if (why := self._node.degradation()) else {}
+                body = {"ready": not problems, **problems, **note}
+                app = JSONResponse(body, 503 if problems else 200)
         await app(scope, receive, send)
 
 

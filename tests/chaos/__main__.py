@@ -35,6 +35,7 @@ def parse_arguments():
     parser.add_argument("--faults", type=int, default=200, help="the least in the soak")
     parser.add_argument("--deadlines", type=int, default=5_000_000, help="the least in the soak")
     parser.add_argument("--busy", action="store_true", help="the machine is: ignore time limits")
+    parser.add_argument("--rate", type=int, help="deadlines a second, in place of a scenario's own")
     parser.add_argument("--keep", action="store_true", help="keep the logs and data of a clean run")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
@@ -50,6 +51,8 @@ def print_row(name, *cells):
 async def play(scenario, servers, directory, arguments, **options):
     """Run a scenario, print its row, and return whether it passed."""
     started = time.monotonic()
+    if arguments.rate:
+        scenario.stage["rate"] = arguments.rate
     try:
         result = await scenario.run(servers, directory, arguments.seed, **options)
     except Exception:

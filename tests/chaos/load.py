@@ -94,7 +94,7 @@ class Load:
         ):
             return
         for event in events:
-            value = json.dumps({**event, "key": key, "action": "by_sql"}).encode()
+            value = json.dumps({**event, "key": key, "action": "on_command"}).encode()
             topic = f"{self._settings.namespace}.{kind}"
             async with asyncio.timeout(5):
                 await producer.send_and_wait(topic, value, key.encode())

@@ -4,16 +4,20 @@ Sleeps here are how long a fault lasts, or how long the load runs around it.
 """
 
 import asyncio
+import json
 import os
 import random
 import re
 import signal
 import time
 from collections.abc import Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from lapse_runtime import kafka
+from lapse_runtime.store import concerns
 from tests.chaos import bad_citizens as citizens
 from tests.chaos import faults
 from tests.chaos.stage import HERE, Stage
@@ -21,6 +25,8 @@ from tests.support.waiting import until
 
 SCENARIOS = {}
 EVENTS = ("commands", "orders")
+# Timers that events can cancel wait for their topics, and publishing waits for its own.
+NEED_KAFKA = (*EVENTS, "by_publish", "published slot")
 
 
 @dataclass
@@ -47,7 +53,7 @@ class Scenario:
         if seconds := result.verdict.worst_lateness.get("interrupted"):
             # What was under a lease when its worker died has to wait for the lease to end.
             result.timings["the latest interrupted firing"] = seconds, self.limit and 10
-        if set(EVENTS) <= set(self.exempt):
+        if self.exempt == EVENTS:
             # A dead producer's partitions are not read until Kafka gives its place up.
             seconds = max(result.verdict.worst_lateness[kind] for kind in EVENTS)
             result.timings["the latest timer from an event"] = seconds, 10
@@ -190,23 +196,83 @@ async def _footprint(stage):
 # Kafka.
 
 
-@scenario(limit=None)
+@scenario(limit=2, exempt=NEED_KAFKA)
 async def kafka_down(stage, seconds=60):
-    await _ride_out(stage, stage.servers.kafka, seconds)
-
-
-async def _ride_out(stage, server, seconds):
-    with stage.abruptly():
+    """Every process is replaced meanwhile, so the fleet that ends the outage began in it."""
+    server = stage.servers.kafka
+    async with _degraded(stage):
         await asyncio.to_thread(server.kill)
-        back_at = time.monotonic() + seconds
-        for member in stage.members:
-            await until(member.process.is_ready, False)
-        await asyncio.sleep(back_at - time.monotonic())
+        await _replace_all(stage, seconds)
         await asyncio.to_thread(server.start)
-        started = time.monotonic()
-        for member in stage.members:
-            await until(member.process.is_ready)
-    stage.timings["becoming ready again"] = time.monotonic() - started, 15
+
+
+@scenario(limit=2, exempt=NEED_KAFKA)
+async def kafka_frozen(stage, seconds=25):
+    async with _degraded(stage):
+        await asyncio.gather(faults.freeze_kafka(stage, seconds), _replace_all(stage, seconds - 3))
+
+
+@scenario(limit=2, exempt=NEED_KAFKA, brokers=3)
+async def leader_lost(stage):
+    for broker in stage.brokers:  # each leads a third of the partitions
+        async with _degraded(stage, surely=False):
+            await faults.crash(stage, broker, 12)
+
+
+async def _replace_all(stage, seconds):
+    over_at = time.monotonic() + seconds
+    await asyncio.sleep(6)
+    old = list(stage.members)
+    for member in old:
+        stage.expect(await member.process.is_ready(), f"a {member.role} was not ready")
+    await stage.start("producer", "worker", "worker")
+    await asyncio.gather(*map(stage.end, old))
+    await asyncio.sleep(over_at - time.monotonic())
+
+
+@asynccontextmanager
+async def _degraded(stage, surely=True):
+    """Status must say so during the block, and afterwards hints must go through Kafka again."""
+
+    async def is_degraded():
+        return any(each.state == "degraded" for each in await concerns.find(stage.fleet.db))
+
+    async def records():
+        return sum((await faults.topic_ends(stage)).values())
+
+    said = asyncio.create_task(until(is_degraded, patience=600))
+    with stage.abruptly():
+        yield
+        over_at = time.monotonic()
+        stage.expect(said.done() or not surely, "status never said that it was degraded")
+        said.cancel()
+        await until(is_degraded, False)
+    stage.timings["handing back to Kafka"] = time.monotonic() - over_at, 20
+    before = await records()
+    await asyncio.sleep(3)
+    stage.expect(await records() > before + 20, "hints did not go back to Kafka")
+
+
+@scenario(limit=None)
+async def cancels_waiting(stage):
+    """The cancels are published in good time, but no producer runs until after the deadline."""
+    due = datetime.now(UTC) + timedelta(seconds=10)
+    keys = [f"waiting-{number}" for number in range(200)]
+    promise = "INSERT INTO promise SELECT unnest($1::text[]), $2, 'orders', $3"
+    await stage.sql.execute(promise, keys[:1], due, "once")
+    await stage.sql.execute(promise, keys[1:], due, "never")
+    set_all = "SELECT lapse.set_timer(key, 'on_order', $2::timestamptz) FROM unnest($1::text[]) key"
+    await stage.sql.execute(stage.named(set_all), keys, due)
+    await asyncio.gather(*map(stage.end, stage.each("producer")))
+    async with kafka.producer(stage.fleet.settings) as producer:
+        for key in keys[1:]:
+            cancel = json.dumps({"op": "cancel", "key": key}).encode()
+            await producer.send(f"{stage.namespace}.orders", cancel)
+    await asyncio.sleep((due - datetime.now(UTC)).total_seconds() + 3)
+    await stage.start("producer")
+    started = time.monotonic()
+    await until(lambda: stage.sql.fetchval("SELECT true FROM effect WHERE key = $1", keys[0]))
+    stage.timings["the timer that was not cancelled"] = time.monotonic() - started, 5
 
 
 @scenario(limit=10)
@@ -234,7 +300,17 @@ async def partitions_added(stage):
 
 @scenario(limit=None)
 async def postgres_crashed(stage):
-    await _ride_out(stage, stage.servers.postgres, 8)
+    with stage.abruptly():
+        await asyncio.to_thread(stage.servers.postgres.kill)
+        back_at = time.monotonic() + 8
+        for member in stage.members:
+            await until(member.process.is_ready, False)
+        await asyncio.sleep(back_at - time.monotonic())
+        await asyncio.to_thread(stage.servers.postgres.start)
+        started = time.monotonic()
+        for member in stage.members:
+            await until(member.process.is_ready)
+    stage.timings["becoming ready again"] = time.monotonic() - started, 15
 
 
 @scenario(limit=10, proxied=True)

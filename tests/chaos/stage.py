@@ -20,6 +20,7 @@ from tests.chaos import checker
 from tests.chaos.link import Link
 from tests.chaos.load import Load
 from tests.chaos.outside import Outside
+from tests.ops.brokers import another_broker
 from tests.support.fleet import Fleet, Process
 from tests.support.waiting import until
 
@@ -77,7 +78,9 @@ class Result:
 
 
 class Stage:
-    def __init__(self, servers, directory, seed, *, rate=2_000, proxied=False, environment=None):
+    def __init__(
+        self, servers, directory, seed, *, rate=2_000, proxied=False, environment=None, brokers=1
+    ):
         self.servers = servers
         self.directory = directory
         self.seed = seed
@@ -87,6 +90,8 @@ class Stage:
         self.notes = []
         self.timings = {}
         self.patience = 90
+        self.brokers = []  # those besides the first, which is also the controller
+        self._broker_count = brokers
         self._rate = rate
         self._proxied = proxied
         self._environment = environment or {}
@@ -100,7 +105,9 @@ class Stage:
         async with AsyncExitStack() as self._stack:
             enter = self._stack.enter_async_context
             url = await enter(self._database())
-            fleet = Fleet(self.directory, url, self.namespace, self.servers.kafka.brokers)
+            await self._start_brokers()
+            addresses = ",".join(each.brokers for each in (self.servers.kafka, *self.brokers))
+            fleet = Fleet(self.directory, url, self.namespace, addresses)
             self.fleet = await enter(fleet)
             self._stack.callback(self._kill_all)
             self.outside = await enter(Outside(fleet))
@@ -129,13 +136,22 @@ class Stage:
         finally:
             self.sql.terminate()
 
+    async def _start_brokers(self):
+        for number in range(2, self._broker_count + 1):
+            broker = another_broker(self.servers.kafka, self.directory, number)
+            self._stack.push_async_callback(asyncio.to_thread, broker.stop)
+            self.brokers.append(broker)
+        await asyncio.gather(*(asyncio.to_thread(each.start) for each in self.brokers))
+
     async def _create_topics(self):
         stamped = {"message.timestamp.type": "LogAppendTime"}
         async with kafka.admin(self.fleet.settings) as admin:
             await admin.create_topics(
                 [
-                    NewTopic(f"{self.namespace}.fired", 1, 1, topic_configs=stamped),
-                    NewTopic(f"{self.namespace}.orders", 3, 1),
+                    NewTopic(
+                        f"{self.namespace}.fired", 1, self._broker_count, topic_configs=stamped
+                    ),
+                    NewTopic(f"{self.namespace}.orders", 3, self._broker_count),
                 ]
             )
 
@@ -202,7 +218,8 @@ class Stage:
                     overlap = "{overlap}"
                     grace = "1h"
                 """
-                self.expect_slots(f"{action}-{manner}", first)
+                kind = "published slot" if action == "by_publish" else "schedule"
+                self.expect_slots(f"{action}-{manner}", first, kind)
         await self.fleet.apply(toml)
 
     async def reckon(self):

@@ -14,7 +14,7 @@ from lapse_schemas.settings import Settings
 def batches(keys, seconds_from_now):
     node = Node(Settings(database_url="postgresql://unused"), "producer")
     sent, now = [], node.clock.micros()
-    outlet = SimpleNamespace(send=lambda _, message: sent.append(hints.decode(message)))
+    outlet = SimpleNamespace(send=lambda _, message, **__: sent.append(hints.decode(message)))
     dues = [now + int(seconds * SECOND) for seconds in seconds_from_now]
     InFlight(node, outlet, SourceId("expiry", "coupons")).emit("fresh", keys, dues, None)
     assert [key for batch in sent for key in json.loads(bytes(batch.keys))] == keys

@@ -15,6 +15,7 @@ from lapse.dev import KafkaServer, free_port
 from lapse_runtime import kafka
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings, variable
+from tests.ops.brokers import another_broker
 from tests.ops.kit import TABLES, doctor, expect_everything_once, set_up
 from tests.support.fleet import Fleet
 from tests.support.waiting import until
@@ -219,15 +220,3 @@ async def test_topics_get_three_replicas_on_three_brokers_unless_told_otherwise(
         async with kafka.admin(settings("any")) as admin:
             assert await layout("usual") == ({3}, "2")
             assert await layout("thrifty", kafka_replication=2) == ({2}, "1")
-
-
-def another_broker(first, directory, number):
-    other = KafkaServer(directory / str(number))
-    other.cluster_id = first.cluster_id
-    other.properties |= {
-        "node.id": str(number),
-        "process.roles": "broker",
-        "listeners": other.properties["advertised.listeners"],
-        "controller.quorum.voters": first.properties["controller.quorum.voters"],
-    }
-    return other

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from functools import partial
 
 import pytest
 
@@ -17,10 +18,10 @@ from tests.support.fleet import Fleet
 from tests.support.waiting import until
 
 
-async def says(process, check, words):
+async def says(process, check, words, status=503):
     async def is_said():
         response = await process.get("/readyz")
-        return response.status_code == 503 and words in response.json().get(check, "")
+        return response.status_code == status and words in response.json().get(check, "")
 
     await until(is_said)
     assert (await process.get("/healthz")).status_code == 200
@@ -72,13 +73,18 @@ async def test_a_fleet_started_before_its_servers_comes_up_by_itself(tmp_path, k
                 await expect_everything_once(fleet, rows=10)
 
 
-async def test_a_missing_kafka_or_a_wrong_password_shows_in_readiness(fleet):
+async def test_a_wrong_password_or_a_missing_kafka_shows_in_readiness(fleet):
     nowhere = f"127.0.0.1:{free_port()}"
     roles = [fleet.spawn(role, LAPSE_KAFKA_BROKERS=nowhere) for role in ("producer", "worker")]
     wrong = changed_url(fleet.environment["LAPSE_DATABASE_URL"], password="hunter2")
     locked_out = fleet.spawn("standalone", LAPSE_DATABASE_URL=wrong)
     for process in roles:
-        await says(process, "kafka", f"{nowhere}: ConnectionRefused")
+        await says(process, "degraded", f"{nowhere}: ConnectionRefused", status=200)
+        await until(partial(process.metric, "lapse_kafka_degraded"), 1)
+    await fleet.sql.execute(TABLES)
+    await fleet.apply(DEFINITIONS.replace("[commands]", '[commands]\nmax_wait = "1s"'))
+    await expect_everything_once(fleet, rows=10)
+    assert "Kafka is bypassed by" in (await fleet.cli("status")).stdout
     await says(locked_out, "postgresql", "password authentication failed")
     assert [await process.stop() for process in (*roles, locked_out)] == [0, 0, 0]
     assert "hunter2" not in locked_out.log()

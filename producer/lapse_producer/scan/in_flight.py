@@ -37,6 +37,7 @@ class Batch:
     stretch: Stretch | None
     worker: str | None = None
     sends: int = 0
+    bypassed: bool = False  # its last copy went around Kafka
 
 
 class InFlight:
@@ -100,7 +101,12 @@ class InFlight:
         if not self._open or not (workers := self.workers()):
             return
         now, alive = self._node.clock.micros(), {worker.name for worker in workers}
-        orphans = [batch for batch in self._open.values() if batch.worker not in alive]
+        on_kafka = {worker.name for worker in workers if not self._outlet.must_bypass(worker)}
+        orphans = [
+            batch
+            for batch in self._open.values()
+            if batch.worker not in (alive if batch.bypassed else on_kafka)
+        ]
         late = [batch for batch in self._open.values() if self._is_late(batch, now, len(workers))]
         for batch in dict.fromkeys(orphans + late[:RESENT_AT_ONCE]):
             self._send(batch, workers)
@@ -114,16 +120,17 @@ class InFlight:
         return now > max(message.sent_at, message.due_at[-1], moved) + patience
 
     def _send(self, batch: Batch, workers: list[Peer]) -> None:
-        partition = None
+        worker = None
         if workers:
             self._turn += 1
             names = [worker.name for worker in workers]
             place = names.index(batch.worker) + 1 if batch.worker in names else self._turn
             worker = workers[place % len(workers)]
-            batch.worker, partition = worker.name, random.choice(worker.partitions or [0])
+            batch.worker = worker.name
+            batch.bypassed = batch.sends > 0 or self._outlet.must_bypass(worker)
         batch.sends += 1
         batch.hints.sent_at = self._node.clock.micros()
-        self._outlet.send(partition, hints.encode(batch.hints))
+        self._outlet.send(worker, hints.encode(batch.hints), bypassing=batch.bypassed)
 
     def _count(self, batch: Batch, sign: int) -> None:
         message = batch.hints

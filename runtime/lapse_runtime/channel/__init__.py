@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from lapse_runtime.fleet.peer import Peer
+
 Deliver = Callable[[bytes], None]
 Assigned = Callable[[list[int]], None]
 
@@ -10,14 +12,13 @@ Assigned = Callable[[list[int]], None]
 class Outlet(Protocol):
     async def run(self) -> None: ...
 
-    def send(self, partition: int | None, message: bytes) -> None:
-        """Queue a message for a partition, or for any. Never waits."""
+    def must_bypass(self, worker: Peer) -> bool:
+        """Whether Kafka is known not to get hints to this worker."""
 
-    def problem(self) -> str | None: ...
+    def send(self, worker: Peer | None, message: bytes, *, bypassing: bool) -> None:
+        """Queue a message for a worker, or for any that may come. Never waits."""
 
 
 class Inlet(Protocol):
     async def receive(self, deliver: Deliver, assigned: Assigned) -> None:
         """Deliver messages until cancelled, and say which partitions they come from."""
-
-    def problem(self) -> str | None: ...

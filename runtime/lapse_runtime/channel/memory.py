@@ -3,6 +3,7 @@
 import asyncio
 
 from lapse_runtime.channel import Assigned, Deliver
+from lapse_runtime.fleet.peer import Peer
 
 
 class MemoryChannel:
@@ -12,13 +13,13 @@ class MemoryChannel:
     async def run(self) -> None:
         """There is no connection to keep."""
 
-    def send(self, partition: int | None, message: bytes) -> None:
+    def must_bypass(self, worker: Peer) -> bool:
+        return False
+
+    def send(self, worker: Peer | None, message: bytes, *, bypassing: bool) -> None:
         self._messages.put_nowait(message)
 
     async def receive(self, deliver: Deliver, assigned: Assigned) -> None:
         assigned([0])
         while True:
             deliver(await self._messages.get())
-
-    def problem(self) -> str | None:
-        return None

@@ -43,6 +43,8 @@ class Node:
             "postgresql": lambda: self._waiting_for or self.heartbeat.problem(),
             "running": lambda: "is shutting down" if self.stopping.is_set() else None,
         }
+        # Why it works in a lesser way, if it does. That leaves it ready.
+        self.degradation: Callable[[], str | None] = lambda: None
         self._waiting_for: str | None = None
         self._followed = 0
         self._silences = 0
