@@ -91,8 +91,7 @@ async def read(node: Node) -> list[Reading]:
     readings = [Reading(WORKERS, (), len(workers))]
     changes = await health.expiries_changed_at(node.db)
     changed_at = {SourceId("expiry", name): at for name, at in changes.items()}
-    with_paused = {SourceId("expiry", name): sql for name, sql in catalog.expiries.items()}
-    for source, sql in (catalog.sources | with_paused).items():
+    for source, sql in catalog.all_sources.items():
         if node.owns(source):
             able = sum(worker.can_serve(source, catalog) for worker in workers)
             readings.append(Reading(ABLE, (str(source),), able))

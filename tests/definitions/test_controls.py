@@ -6,6 +6,7 @@ import httpx
 
 from lapse.operations import action_states
 from lapse.operations.definitions import edits
+from lapse.operations.reports import status
 from tests.definitions.test_apply import REPORT, definitions, schedule
 from tests.expiries.helpers import (
     column,
@@ -55,6 +56,9 @@ async def test_a_paused_action_holds_its_timers_and_the_rows_that_commit_with_it
     state = await action_states.get_action(fleet.db, "note")
     assert (state.enabled, state.overdue) == (False, 1)
     assert await column(fleet, "SELECT n FROM coupon") == [0]
+    report = await status.status(fleet.db)
+    assert [each.paused for each in (*report.actions, *report.expiries)] == [True, True, False]
+    assert "The action note is paused" in (await fleet.cli("explain", "coupon", "1")).stdout
 
     await fleet.cli("resume", "note")
     await fleet.until("SELECT array_agg(key ORDER BY key) FROM call", ["1", "k"])

@@ -186,5 +186,6 @@ async def test_a_long_offset_does_not_make_0_due_and_a_stray_unit_is_reported(fl
                                      (999999999999), ({2**63 - 1})""")
     [report] = await fleet.apply(expiry("item", unit="s", offset="3660d"))
     assert report.overdue_keys == ["2"]
+    assert "as a row due before 1980" in (await fleet.cli("explain", "item", "1")).stdout
     assert "1 row, such as 1, due before 1980" in report.notes[0]
     assert "1 row, such as 5, whose deadline seems to be in a finer `unit`" in report.notes[1]

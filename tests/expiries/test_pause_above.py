@@ -107,6 +107,7 @@ async def test_rows_fire_only_in_the_window_and_are_not_late_outside_it(fleet):
     assert await column(fleet, "SELECT n FROM item") == [0]
     status = json.loads((await fleet.cli("status", "--json")).stdout)
     assert [each["overdue"] for each in status["expiries"]] == [0, 0]
+    assert "waits for the window" in (await fleet.cli("explain", "item", "1")).stdout
     await apply("-10m", "1h")
     await until_done(fleet, "item")
 

@@ -98,6 +98,8 @@ class Stepper:
         dues = [end, to_micros(unseen)] if unseen else [end]
         for source in self._sources():
             dues += (await self._page(source, self._clock.at, end, 1))[1]
+            if (sql := self._node.catalog.sources[source]).expiry.window:
+                dues.append(sql.next_opening(self._clock.at))
             if (expiry := self._node.catalog.sources[source].expiry).window:
                 dues.append(_next_opening(expiry.window, expiry.zone or "UTC", self._clock.now()))
         return min(dues)

@@ -81,7 +81,10 @@ class Executor:
             self._log_failure(attempts, binding.policy.kind == "python" and bool(binding.action))
         if ran:
             dues = [each.claim.due_at.timestamp() * 1e6 for each in ran if each.claim.attempt == 1]
-            metrics.LATENESS.observe(source, ran[0].started, sorted(dues))
+            started = ran[0].started
+            metrics.LATENESS.observe(
+                source, started, binding.source.late_from(sorted(dues), started)
+            )
             spent = sum([each.ended - each.started for each in ran])
             metrics.ACTION_SECONDS.labels(source).observe(spent / len(ran) / 1e6)
 

@@ -73,6 +73,10 @@ class Source(ABC):
     ) -> list[Attempt]:
         """Record these outcomes and those passed over, and return all that were recorded."""
 
+    def late_from(self, dues: Sequence[float], now: int) -> Sequence[float]:
+        """The times from which firings with these due times count as late."""
+        return dues
+
     @abstractmethod
     async def probe(self, session: Session) -> None:
         """Run the source's statements on no rows."""

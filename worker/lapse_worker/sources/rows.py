@@ -161,6 +161,9 @@ class RowSource(Source):
         await breaker.add(session, self.sql, len(done))
         return list(attempts)
 
+    def late_from(self, dues: Sequence[float], now: int) -> Sequence[float]:
+        return self.sql.late_from(dues, now)
+
     async def probe(self, session: Session) -> None:
         await self.sql.probe(session)
 

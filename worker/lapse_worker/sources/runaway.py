@@ -1,5 +1,6 @@
 """Telling a row that something makes due again for ever from a renewal that is catching up."""
 
+import re
 from datetime import datetime, timedelta
 
 from lapse_runtime.store.row_memory import STREAK_WINDOW, Streak
@@ -22,7 +23,7 @@ _CLOCKS = {
 def sets_from_clock(expiry: Expiry) -> bool:
     """Whether `set` names both a clock and the deadline."""
     words = sql_text.words(expiry.set or "")
-    return bool(words & _CLOCKS and words & set(expiry.deadline.lower().replace('"', " ").split()))
+    return bool(words & _CLOCKS and words & set(re.findall(r"[\w$]+", expiry.deadline.lower())))
 
 
 def follow(

@@ -14,7 +14,7 @@ from lapse.operations.reports import keys, runs, status
 from lapse.operations.searching import Source
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import GOOD_GUEST, Database
-from lapse_runtime.store import event_waits, failed_rows, leases
+from lapse_runtime.store import event_waits, failed_rows, leases, left_alone
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas.definitions import Ref
@@ -221,6 +221,7 @@ class _Inquiry:
                 await session.execute(GOOD_GUEST)
                 typed = int(key) if sql.key_type == "bigint" else key
                 row = await session.connection.fetchrow(sql.inspect, [typed])
+                passed_over = await left_alone.explain(session, sql, typed)
         except asyncpg.PostgresError as error:
             if errors.is_outage(error):
                 raise
@@ -233,6 +234,8 @@ class _Inquiry:
         _, due_at, matches, mark = row
         if not matches:
             return [("not-matching", f"The row does not match `where`: {sql.expiry.where}")]
+        if passed_over:
+            return [("skipped", passed_over)]
         return self._of_matching_row(sql, due_at, msgspec.json.decode(mark or "{}"))
 
     def _of_matching_row(
@@ -251,5 +254,11 @@ class _Inquiry:
         if mark:
             again = self._at(datetime.fromisoformat(mark["hidden_until"]))
             found = "retrying", f"An attempt failed. The next is due at {again}."
+        if found[0] == "due" and not sql.is_in_window(to_micros(self.now)):
+            hours = f"{sql.expiry.window} ({sql.expiry.zone})"
+            found = (
+                "waiting",
+                f"It fell due at {self._at(due_at)}, and waits for the window {hours}.",
+            )
         paused = "paused", f"The expiry is paused. Run `lapse resume {sql.name}`."
         return [found] if sql.expiry.enabled else [paused, found]

@@ -15,7 +15,7 @@ from lapse_runtime.store import concerns, health
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.concerns import Concern
 from lapse_runtime.store.expiry_sql import ExpirySql
-from lapse_runtime.store.scan_sql import DeadlineSql, timers_of
+from lapse_runtime.store.scan_sql import DeadlineSql
 from lapse_runtime.store.schedules import NEXT_FIRING, stored_schedule
 from lapse_schemas import triggers
 from lapse_schemas.hints import SourceId
@@ -174,7 +174,8 @@ async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
     parked, running = await health.parked_counts(db), await health.running_counts(db)
     broken = await health.broken(db)
 
-    async def of_source(source: SourceId, sql: DeadlineSql, does: str) -> SourceStatus:
+    async def of_source(source: SourceId, does: str) -> SourceStatus:
+        sql = catalog.all_sources[source]
         overdue, oldest, error = await count_overdue(db, sql, most_counted)
         if is_locked := error == LOCKED:
             error = None
@@ -194,11 +195,11 @@ async def status(db: Database, most_counted: int = MOST_COUNTED) -> Status:
         now=now,
         instances=instances,
         expiries=[
-            await of_source(SourceId("expiry", name), sql, f"{sql.expiry.verb} {sql.shape.table}")
+            await of_source(SourceId("expiry", name), f"{sql.expiry.verb} {sql.shape.table}")
             for name, sql in sorted(catalog.expiries.items())
         ],
         actions=[
-            await of_source(SourceId("action", name), timers_of(db.namespace, name), action.kind)
+            await of_source(SourceId("action", name), action.kind)
             for name, action in sorted(catalog.actions.items())
         ],
         schedules=await schedule_statuses(db, "", SCHEDULES_SHOWN),
