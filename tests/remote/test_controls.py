@@ -1,5 +1,7 @@
 """What holds a firing back holds for a remote action too, even once the firing is on offer."""
 
+import pytest
+
 from lapse_runtime.store import concerns
 from tests.support.waiting import until
 
@@ -15,6 +17,7 @@ async def test_a_pause_stops_claims_at_once(service):
     assert [firing["key"] for firing in await service.claim()] == ["a"]
 
 
+@pytest.mark.slow
 async def test_a_rate_holds_for_a_service_that_comes_late(service):
     await service.start('rate = "10/s"')
     await service.set_timers(*map(str, range(100)))
@@ -24,6 +27,7 @@ async def test_a_rate_holds_for_a_service_that_comes_late(service):
     assert await service.sql.fetchval(took) > 2
 
 
+@pytest.mark.slow
 async def test_a_firing_that_became_too_late_on_offer_is_missed(service):
     await service.start('too_late = "2s"')
     await service.set_timers("a")
@@ -34,6 +38,7 @@ async def test_a_firing_that_became_too_late_on_offer_is_missed(service):
     assert await service.outcomes(1) == ["missed"]
 
 
+@pytest.mark.slow
 async def test_a_fixed_delay_counts_from_the_finish(service):
     await service.start(more='[schedule.sync]\ndelay = "1s"\naction = "settle"')
     [first] = await service.claim()
@@ -72,6 +77,7 @@ async def test_only_a_worker_with_the_veto_offers_and_then_someone_must_claim(se
     assert await service.outcomes(1) == ["vetoed"]
 
 
+@pytest.mark.slow
 async def test_reports_show_a_running_attempt_and_its_outcome_outlives_a_redefinition(service):
     await service.start()
     await service.set_timers("a")

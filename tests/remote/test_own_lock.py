@@ -49,6 +49,7 @@ async def test_a_handler_that_waits_for_its_own_claim_is_parked_with_the_cure(fl
     assert await fleet.sql.fetchval("SELECT ends_at IS NOT NULL AND n <= 2 FROM coupon")
 
 
+@pytest.mark.slow
 async def test_an_application_that_waits_once_costs_no_attempt(fleet):
     await start(fleet, "slow")
     await fleet.until("""

@@ -65,6 +65,7 @@ async def test_waiting_requests_each_get_a_firing_and_end_it(service, api):
     }
 
 
+@pytest.mark.slow
 async def test_nothing_is_claimed_for_a_caller_that_has_hung_up(service, api):
     abandoned = asyncio.create_task(claim(api, worker="gone"))
     await until(lambda: is_listening(service))

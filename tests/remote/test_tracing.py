@@ -66,6 +66,7 @@ async def endpoint():
     await runner.cleanup()
 
 
+@pytest.mark.slow
 async def test_each_attempt_is_a_span_linked_to_the_one_that_set_its_timer(kafka_fleet, endpoint):
     fleet, (url, received) = kafka_fleet, endpoint
     topic = fleet.settings.topic("dead-letters")  # any that exists

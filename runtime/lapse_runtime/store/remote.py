@@ -18,7 +18,9 @@ Ending = Literal["finished", "failed", "gave_up", "vetoed", "released", "timed_o
 
 
 class Ended(NamedTuple):
-    claim: Claim
+    """Attempts of one lease that ended together."""
+
+    claims: list[Claim]
     ended_at: datetime
     ending: Ending
     error: str | None
@@ -104,7 +106,7 @@ async def has_uncollected_run(session: Session, action: str, timers: Sequence[Ke
         SELECT EXISTS (
             SELECT FROM lapse.lease WHERE action = $1 AND expires_at = 'infinity'
               AND (SELECT true FROM lapse.remote_outcome outcome
-                   WHERE outcome.lease = lease.id AND timer = ANY ($2::bigint[]) LIMIT 1))
+                   WHERE outcome.lease = lease.id AND timers && $2::bigint[] LIMIT 1))
         """,
         action,
         running,
@@ -133,7 +135,8 @@ async def take_outcomes(session: Session, action: str) -> list[LeaseOutcomes]:
             RETURNING *
         )
         SELECT id, worker, started_at, claims, outcomes FROM fitting JOIN (
-            SELECT lease AS id, array_agg((timer, ended_at, ending, error, retry_after)) AS outcomes
+            SELECT lease AS id,
+                   array_agg((timers, ended_at, ending, error, retry_after)) AS outcomes
             FROM taken GROUP BY lease
         ) grouped USING (id) ORDER BY id
         """,
@@ -143,7 +146,7 @@ async def take_outcomes(session: Session, action: str) -> list[LeaseOutcomes]:
     found = []
     for lease, worker, started_at, stored, outcomes in rows:
         claims = {claim.row: claim for claim in decode_claims(stored)}
-        ended = [Ended(claims[timer], *rest) for timer, *rest in outcomes]
+        ended = [Ended([claims[id] for id in timers], *rest) for timers, *rest in outcomes]
         found.append(LeaseOutcomes(lease, worker, started_at, ended))
     return found
 
@@ -158,18 +161,19 @@ async def end_overdue_attempts(session: Session, heard_for: timedelta) -> None:
         """
         WITH overdue AS (
             DELETE FROM lapse.remote_attempt WHERE token = ANY (ARRAY(
-                SELECT token FROM lapse.lease
-                JOIN lapse.remote_attempt attempt ON attempt.lease = lease.id
-                WHERE expires_at = 'infinity' AND (
-                    times_out_at <= statement_timestamp()
-                    OR silence_allowed / 2 < $1 AND statement_timestamp() - silence_allowed
-                       > coalesce((SELECT at FROM lapse.remote_heartbeat beat
-                                   WHERE beat.token = attempt.token), attempt.started_at))
-                LIMIT 5000 FOR UPDATE OF attempt SKIP LOCKED
+                SELECT token FROM lapse.lease, LATERAL (
+                    SELECT token FROM lapse.remote_attempt attempt
+                    WHERE attempt.lease = lease.id AND (
+                        times_out_at <= statement_timestamp()
+                        OR silence_allowed / 2 < $1 AND statement_timestamp() - silence_allowed
+                           > coalesce((SELECT at FROM lapse.remote_heartbeat beat
+                                       WHERE beat.token = attempt.token), attempt.started_at))
+                    FOR UPDATE SKIP LOCKED
+                ) locked WHERE expires_at = 'infinity' LIMIT 5000
             )) RETURNING lease, timer, times_out_at
         )
-        INSERT INTO lapse.remote_outcome (lease, timer, ending)
-        SELECT lease, timer,
+        INSERT INTO lapse.remote_outcome (lease, timers, ending)
+        SELECT lease, ARRAY[timer],
                CASE WHEN times_out_at <= statement_timestamp() THEN 'timed_out' ELSE 'silent' END
         FROM overdue
         """,

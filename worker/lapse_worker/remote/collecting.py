@@ -7,7 +7,7 @@ from datetime import timedelta
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import leases, remote
-from lapse_runtime.store.claims import Attempt
+from lapse_runtime.store.claims import Attempt, Claim
 from lapse_runtime.store.remote import Ended
 from lapse_schemas import limits
 from lapse_schemas.definitions import Action
@@ -70,17 +70,21 @@ async def collect(session: Session, action: str, policy: Action) -> list[Attempt
     counted = []
     for lease, worker, started_at, ended in await remote.take_outcomes(session, action):
         started = to_micros(started_at)
-        attempts = [_attempt(each, started, policy) for each in ended]
+        attempts = [attempt for report in ended for attempt in _attempts(report, started, policy)]
         counted += await leases.settle(session, lease, worker, action, attempts)
     if counted and policy.concurrency:
         await remote.announce(session, action)
     return counted
 
 
-def _attempt(report: Ended, started: int, policy: Action) -> Attempt:
-    claim, ended = report.claim, to_micros(report.ended_at)
+def _attempts(report: Ended, started: int, policy: Action) -> list[Attempt]:
+    ended = to_micros(report.ended_at)
     if report.ending == "finished":
-        return Attempt(claim, "done", started, ended)
+        return [Attempt(claim, "done", started, ended) for claim in report.claims]
+    return [_unfinished(claim, report, started, ended, policy) for claim in report.claims]
+
+
+def _unfinished(claim: Claim, report: Ended, started: int, ended: int, policy: Action) -> Attempt:
     if report.ending == "silent":
         return leases.interrupted(claim, started, ended, "The service stopped sending heartbeats.")
     if report.ending == "released":

@@ -39,8 +39,8 @@ CREATE TABLE lapse.remote_heartbeat (
 -- How attempts ended, until a worker has turned that into history, a retry or a parked firing.
 CREATE TABLE lapse.remote_outcome (
     lease bigint NOT NULL,
-    timer bigint NOT NULL,
     ended_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    timers bigint[] NOT NULL,  -- those of the lease that ended together
     ending text NOT NULL,  -- finished, failed, gave_up, vetoed, released, timed_out or silent
     error text,
     retry_after interval

@@ -34,8 +34,9 @@ BEGIN
 
     IF policy ? 'concurrency' THEN
         PERFORM pg_advisory_xact_lock(hashtext('lapse.lease ' || claim.action));
-        SELECT least(most, (policy ->> 'concurrency')::integer - count(*)) INTO room
-        FROM lapse.lease JOIN lapse.remote_attempt running ON running.lease = lease.id
+        SELECT least(most, (policy ->> 'concurrency')::integer - coalesce(sum(
+            (SELECT count(*) FROM lapse.remote_attempt WHERE remote_attempt.lease = lease.id)), 0))
+        INTO room FROM lapse.lease
         WHERE lease.action = claim.action COLLATE "default" AND expires_at = 'infinity';
     END IF;
 
@@ -136,17 +137,19 @@ RETURNS integer LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     ended integer;
+    moment timestamptz := clock_timestamp();
 BEGIN
     WITH held AS (
         DELETE FROM lapse.remote_attempt
-        WHERE token = ANY (tokens) AND times_out_at > clock_timestamp()
+        WHERE token = ANY (tokens) AND times_out_at > moment
         RETURNING lease, timer
+    ), reported AS (
+        INSERT INTO lapse.remote_outcome (lease, timers, ended_at, ending, error, retry_after)
+        SELECT lease, array_agg(timer), moment, end_attempts.ending,
+               left(end_attempts.error, 2000), end_attempts.retry_after
+        FROM held GROUP BY lease
     )
-    INSERT INTO lapse.remote_outcome (lease, timer, ending, error, retry_after)
-    SELECT lease, timer, end_attempts.ending, left(end_attempts.error, 2000),
-           end_attempts.retry_after
-    FROM held;
-    GET DIAGNOSTICS ended = ROW_COUNT;
+    SELECT count(*) INTO ended FROM held;
     RETURN ended;
 END $$;
 
