@@ -1,5 +1,6 @@
 """Tables as frameworks and businesses have them: their keys, and deadlines that are expressions."""
 
+import uuid
 from datetime import timedelta
 
 import pytest
@@ -44,6 +45,11 @@ TABLES = {
            CREATE INDEX ON own_index (upper(deadline), key)""",
         {"deadline": "upper(deadline)"},
         "name, tstzrange(NULL, due)",
+    ),
+    "own_sum": (
+        "(id text PRIMARY KEY, made int, ttl int); CREATE INDEX ON own_sum ((made + ttl), id)",
+        {"deadline": "made + ttl", "unit": "s", "offset": "125ms"},
+        "name, floor(extract(epoch FROM due)) - 60, 60",
     ),
     "document": (
         "(id text PRIMARY KEY, meta jsonb)",
@@ -149,3 +155,19 @@ async def test_an_index_that_does_not_tell_all_rows_apart_is_no_key(fleet, table
     await fleet.sql.execute(f"CREATE TABLE item {table}")
     with pytest.raises(Invalid, match=r"table: public\.item has .* primary key"):
         await fleet.apply(section("expiry.item", table="item", deadline="at", delete=True))
+
+
+async def test_the_index_needs_no_right_of_the_application_and_nothing_of_lapses(fleet):
+    role = f"app_{uuid.uuid4().hex}"
+    await fleet.sql.execute("""
+        ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+        CREATE TABLE item (id int PRIMARY KEY, until text)""")
+    fields = {"table": "item", "deadline": "until::timestamptz", "delete": True}
+    await fleet.apply(section("expiry.item", **fields), create_indexes=True)
+    async with fleet.sql.acquire() as app:
+        await app.execute(f"""
+            BEGIN; DROP SCHEMA lapse CASCADE;
+            CREATE ROLE {role}; GRANT INSERT ON item TO {role}; SET LOCAL ROLE {role};
+            INSERT INTO item VALUES (1, '2030-01-01'), (2, 'soon')""")
+        assert await app.fetchval("SELECT count(*) FROM pg_indexes WHERE tablename = 'item'") == 2
+        await app.execute("ROLLBACK")

@@ -1,5 +1,6 @@
 """`undo`: copies kept in the claim's transaction, and put back exactly."""
 
+import asyncio
 import json
 import random
 
@@ -9,6 +10,7 @@ from lapse.operations import undo
 from lapse.operations.undo import Selection
 from lapse_runtime.store.undo_copies import values
 from lapse_schemas.errors import Invalid, LapseError
+from lapse_schemas.units import EPOCH
 from tests.expiries.helpers import (
     column,
     counts,
@@ -16,6 +18,7 @@ from tests.expiries.helpers import (
     expiry,
     insert,
     section,
+    statements,
     until_done,
     until_swept,
 )
@@ -108,6 +111,22 @@ async def test_rows_that_changed_since_or_no_longer_fit_are_left_and_counted(fle
     await fleet.sql.execute("DELETE FROM gone WHERE id = 9")
     await fleet.apply("", prune=True)
     assert (await undo.undo(fleet.db, "gone", LATELY, TESTER)).keys == ["2"]
+
+
+async def test_a_copy_is_never_older_than_the_row_that_was_changed(fleet):
+    await create_tables(fleet, "item", more=", email text")
+    await insert(fleet, "item", [1, 2])
+    await fleet.apply(expiry("item", undo="1h"))
+    sql, now = (await statements(fleet))["item"], await fleet.sql.fetchval("SELECT now()")
+    async with fleet.sql.acquire() as app, app.transaction():
+        await app.execute("UPDATE item SET email = 'new' WHERE id = 1")
+        claim = asyncio.create_task(
+            fleet.sql.fetchval(sql.change_directly, [1, 2], "worker", EPOCH, now, 2)
+        )
+        blocked = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
+        await fleet.until(blocked, 1, app.get_server_pid())
+    assert await claim == 1
+    assert await column(fleet, "SELECT keys FROM lapse.undo") == [["2"]]
 
 
 async def test_renewals_are_undone_in_turn_even_if_a_trigger_stamps_each_write(fleet):

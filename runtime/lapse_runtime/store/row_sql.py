@@ -32,7 +32,7 @@ def _clamped(value: str, low: object, high: object) -> str:
 def uncomputable(shape: Shape) -> str:
     """What stands for a deadline whose expression fails: never due, and found by the index."""
     is_time = shape.deadline_type in {"timestamptz", "timestamp", "date"}
-    return "'294000-01-01 00:00Z'" if is_time else "'9000000000000000009'"
+    return f"{shape.deadline_type} '{'294000-01-01 00:00Z' if is_time else 9 * 10**18 + 9}'"
 
 
 @dataclass(frozen=True)

@@ -3,58 +3,27 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
 
 import asyncpg
 
-from lapse.operations.definitions import deadline_functions, epochs, keys
+from lapse.operations.definitions import deadlines, epochs, keys
+from lapse.operations.definitions.deadlines import Deadline
 from lapse.operations.definitions.trial import trial
 from lapse_runtime.postgres import errors
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import action_sql
 from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_schemas import sql_text
-from lapse_schemas.definitions.expiry import DeadlineType, Expiry, Expression, KeyColumn, Shape
+from lapse_schemas.definitions.expiry import Expiry, KeyColumn, Shape
 from lapse_schemas.errors import Mistake, did_you_mean
 from lapse_schemas.safe_conditions import safe_part
 
 _INTEGERS = {"smallint", "integer", "bigint"}
-_DEADLINE_TYPES: dict[str, DeadlineType] = {
-    "timestamp with time zone": "timestamptz",
-    "timestamp without time zone": "timestamp",
-    "date": "date",
-    "integer": "bigint",
-    "bigint": "bigint",
-    "double precision": "double precision",
-    "numeric": "numeric",
-}
-_NUMBERS = {"bigint", "double precision", "numeric"}
-_NEEDS = {
-    "zone": ({"timestamp", "date"}, 'has no time zone. Say which it is in: zone = "Asia/Seoul".'),
-    "day": ({"date"}, 'is a date. Say when in that day: day = "start" or day = "end".'),
-    "unit": (
-        _NUMBERS,
-        'is a number. Say what it counts since 1970: unit = "s", unit = "ms", "us" or "ns".',
-    ),
-}
-_CONVERSIONS = {
-    "tstzrange": "upper({})",
-    "tsrange": "upper({})",
-    "daterange": "upper({})",
-    "text": "{}::timestamptz",
-    "character varying": "{}::timestamptz",
-    "jsonb": "({} ->> 'expires_at')::timestamptz",
-}
-_ONE_NAME = re.compile(r'[\w$]+|"[^"]*"')
 
 _TABLE = """
 SELECT class.oid, format('%I.%I', nspname, relname), relkind IN ('r', 'p')
 FROM pg_class class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE class.oid = to_regclass($1)
-"""
-_TYPE_AND_PATH = """
-SELECT format_type($1, NULL),
-       (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name)
 """
 _TABLES = """
 SELECT oid::regclass::text FROM pg_class
@@ -72,12 +41,6 @@ WITH RECURSIVE typed AS (
 SELECT attname AS name, format_type(type, -1) AS type
 FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum
 """
-
-
-class _Deadline(NamedTuple):
-    text: str
-    type: DeadlineType
-    expression: Expression | None
 
 
 class Inspector:
@@ -111,12 +74,17 @@ class Inspector:
         key = await self._find_key(table, deadline)
         columns = [self._find_column("columns", name) for name in expiry.columns]
         await self._check_clauses(expiry, table)
-        if deadline and deadline.type in _NUMBERS and expiry.unit and self._is_sound("table"):
+        if (
+            deadline
+            and deadline.type in deadlines.NUMBERS
+            and expiry.unit
+            and self._is_sound("table")
+        ):
             await self._check_unit(table, deadline, expiry.unit)
         if expiry.zone:  # the server's list of zones may be older than ours
             async with self.checking("zone"):
                 await self._session.execute("SELECT now() AT TIME ZONE $1", expiry.zone)
-        if self.mistakes or not deadline:
+        if self.mistakes or not (deadline and deadline.type):
             return None
         json_columns = {name.lower() for name, c in self._columns.items() if c["type"] == "json"}
         return Shape(
@@ -144,7 +112,7 @@ class Inspector:
                 return str(found[1])
         return None
 
-    async def _find_key(self, table: str, deadline: _Deadline | None) -> tuple[KeyColumn, ...]:
+    async def _find_key(self, table: str, deadline: Deadline | None) -> tuple[KeyColumn, ...]:
         types = {name: column["type"] for name, column in self._columns.items()}
         try:
             names = await keys.find_key(
@@ -168,62 +136,21 @@ class Inspector:
         self._fault(field, f"there is no column {written!r}.{did_you_mean(name, self._columns)}")
         return None
 
-    async def _find_deadline(self, expiry: Expiry, table: str) -> _Deadline | None:
-        written = expiry.deadline
-        is_column = written.lower() in map(str.lower, self._columns)
-        if is_column or not written or _ONE_NAME.fullmatch(written):
-            column = self._find_column("deadline", written)
-            type = column and self._check_type(expiry, column, self._columns[column]["type"])
-            return _Deadline(column, type, None) if column and type else None
-        async with self.checking("deadline"):
-            try:
-                return await self._check_expression(expiry, table)
-            except ValueError as error:
-                self._fault("deadline", str(error))
-        return None
-
-    async def _check_expression(self, expiry: Expiry, table: str) -> _Deadline | None:
-        text = sql_text.one_line(sql_text.check_clause(expiry.deadline))
-        session, words = self._session, sql_text.words(text)
-        # As in its function, the expression sees the columns and not the table's name.
-        query = f"SELECT ({text}) FROM (SELECT * FROM {table}) lapse_row WHERE ({text}) IS NULL"
-        [result] = (await session.connection.prepare(query, name="")).get_attributes()
-        arguments = tuple(
-            KeyColumn(name, column["type"])
-            for name, column in sorted(self._columns.items())
-            if name.lower() in words
-        )
-        if changeable := await deadline_functions.changeable_part(session, text):
-            raise ValueError(f"must depend on the row alone, but has {changeable}. Use `where`.")
-        if not arguments:
-            raise ValueError("must be a column, or an expression over columns.")
-        stored_as, search_path = (await session.fetch(_TYPE_AND_PATH, result.type.oid))[0]
-        with suppress(asyncpg.PostgresError):
-            async with trial(session):
-                await session.execute("SET LOCAL search_path = ''")
-                await session.connection.prepare(query, name="")
-                search_path = None
-        type = self._check_type(expiry, "the expression", stored_as)
-        return (
-            _Deadline(text, type, Expression(arguments, stored_as, search_path)) if type else None
-        )
-
-    def _check_type(self, expiry: Expiry, column: str, stored_as: str) -> DeadlineType | None:
-        if not (deadline_type := _DEADLINE_TYPES.get(stored_as)):
-            cure = _CONVERSIONS.get(stored_as, "").format(sql_text.quote_name(column))
-            self._fault(
-                "deadline",
-                f"{column} is {stored_as}. It must be timestamptz, timestamp, date, an integer, "
-                "numeric or double precision, or an expression that gives one"
-                + (f", such as {cure}." if cure and column in self._columns else "."),
-            )
-            return None
-        for field, (types, cure) in _NEEDS.items():
-            if deadline_type in types and not getattr(expiry, field):
-                self._fault(field, f"is required, because {column} {cure}")
-            elif deadline_type not in types and getattr(expiry, field) and field != "zone":
-                self._fault(field, f"does not apply to {column}, which is {stored_as}. Remove it.")
-        return deadline_type
+    async def _find_deadline(self, expiry: Expiry, table: str) -> Deadline | None:
+        types = {name: column["type"] for name, column in self._columns.items()}
+        found = None
+        if not deadlines.is_expression(expiry.deadline, types):
+            column = self._find_column("deadline", expiry.deadline)
+            found = Deadline(column, types[column]) if column else None
+        else:
+            async with self.checking("deadline"):
+                try:
+                    found = await deadlines.read_expression(self._session, expiry, table, types)
+                except ValueError as error:
+                    self._fault("deadline", str(error))
+        for field, message in found.mistakes(expiry) if found else ():
+            self._fault(field, message)
+        return found if found and found.type else None
 
     async def _check_clauses(self, expiry: Expiry, table: str) -> None:
         """EXPLAIN also checks privileges and row security, and changes nothing."""
@@ -238,7 +165,7 @@ class Inspector:
                 async with self.checking(field):
                     await self._session.connection.fetch(f"EXPLAIN {statement}")
 
-    async def _check_unit(self, table: str, deadline: _Deadline, unit: str) -> None:
+    async def _check_unit(self, table: str, deadline: Deadline, unit: str) -> None:
         """In a wrong unit, rows would fire far too early or never."""
         value = f"({deadline.text})" if deadline.expression else sql_text.quote_name(deadline.text)
         async with self.checking("unit"):
