@@ -17,6 +17,7 @@ State = Literal["locked", "broken", "blocking", "suspect"]
 # so the third is this firing's own.
 DEATHS_TO_ISOLATE = 2
 DEATHS_TO_PARK = 3
+RESTART = 3  # seconds more after a second death, so that a third does not leave the fleet empty
 DIED = "Its worker's process died while running it."
 
 
@@ -54,7 +55,8 @@ INSERT INTO lapse.setback (source, row, state, cause, took, until, deaths)
 SELECT $1, row, $3, $4, $5, clock_timestamp() + make_interval(secs => $6), $7
 FROM unnest($2::text[]) row ORDER BY 2
 ON CONFLICT (source, row) DO UPDATE
-SET state = excluded.state, cause = excluded.cause, took = excluded.took, until = excluded.until,
+SET state = excluded.state, cause = excluded.cause, took = excluded.took,
+    until = excluded.until + least(setback.deaths, excluded.deaths) * interval '{RESTART}s',
     times = setback.times + 1, deaths = setback.deaths + excluded.deaths
 WHERE setback.deaths < {DEATHS_TO_PARK}
 """
