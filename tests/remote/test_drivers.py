@@ -9,12 +9,15 @@ import asyncpg
 import psycopg
 import psycopg2
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 from psycopg.rows import dict_row
 from sqlalchemy import create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 import lapse
+from lapse_schemas import migrations
+from tests.support.fleet import Fleet
 
 AT = datetime(2100, 1, 1, tzinfo=UTC)
 ID = uuid.UUID(int=7)
@@ -93,3 +96,28 @@ async def test_sql_takes_integer_and_uuid_keys(fleet, key, text):
     assert await value("SELECT lapse.cancel_timer($1, $2)", "a", "settle") is True
     assert await value("SELECT lapse.cancel_timers($1, $2)", ["b"], "settle") == 1
     assert await value("SELECT lapse.cancel_timers($1, $2::varchar)", ["b"], "settle") == 0
+
+
+async def test_a_role_that_could_set_timers_before_the_upgrade_can_in_a_span(
+    tmp_path, database_url
+):
+    role = f"shop_{uuid.uuid4().hex}"
+    async with Fleet(tmp_path, database_url) as fleet:
+        await fleet.sql.execute(f"""
+            CREATE SCHEMA lapse; {migrations.script(1)};
+            REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA lapse FROM PUBLIC;
+            CREATE ROLE {role};
+            GRANT USAGE ON SCHEMA lapse TO {role};
+            GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA lapse TO {role}""")
+        try:
+            await fleet.migrate()
+            await fleet.apply("[action.settle]\nremote = true")
+            async with fleet.sql.acquire() as db, db.transaction():
+                await db.execute(f"SET LOCAL ROLE {role}")
+                with TracerProvider().get_tracer("shop").start_as_current_span("request"):
+                    await lapse.set_timer(db, 7, "settle", AT)
+                await db.execute("SELECT lapse.set_timer(8, 'settle', now())")
+            traced = "SELECT array_agg(traceparent IS NOT NULL ORDER BY key) FROM lapse.timer"
+            assert await fleet.sql.fetchval(traced) == [True, False]
+        finally:
+            await fleet.sql.execute(f"DROP OWNED BY {role}; DROP ROLE {role}")
