@@ -89,7 +89,8 @@ async def test_a_python_action_needs_no_definition_to_be_paused(fleet):
     assert await column(fleet, "SELECT verb FROM lapse.change ORDER BY id") == ["pause", "resume"]
 
 
-async def test_the_rate_of_an_action_counts_its_retries_and_all_its_sources(fleet):
+async def test_the_rate_of_an_action_counts_its_retries_and_all_its_sources(kafka_fleet):
+    fleet, lapse = kafka_fleet, kafka_fleet.namespace
     await create_tables(fleet, "a", "b")
     await fleet.sql.execute(CALLS)
     failing = f"SELECT 1 / (:attempt - 1); {NOTE}"
@@ -98,15 +99,15 @@ async def test_the_rate_of_an_action_counts_its_retries_and_all_its_sources(flee
         + expiry("a", action="note")
         + expiry("b", action="note")
     )
-    await fleet.start("standalone")
+    await fleet.start("producer", "producer", "worker", "worker")
     began = await fleet.sql.fetchval("SELECT now()")
     await insert(fleet, "a", range(20))
     await insert(fleet, "b", range(20))
     await fleet.sql.execute(
-        "SELECT lapse.set_timer(i::text, 'note', now(), '{}') FROM generate_series(1, 20) i"
+        f"SELECT {lapse}.set_timer(i::text, 'note', now(), '{{}}') FROM generate_series(1, 20) i"
     )
     await until_done(fleet, "a")
     await fleet.until("SELECT count(*) FROM call", 60)
     took = await fleet.sql.fetchval("SELECT max(at) - $1 FROM call", began)
-    assert await fleet.sql.fetchval("SELECT count(*) FROM lapse.history") == 120
+    assert await fleet.sql.fetchval(f"SELECT count(*) FROM {lapse}.history") == 120
     assert took.total_seconds() > (120 - 3 * 5) / 40  # each source may start with a burst of five
