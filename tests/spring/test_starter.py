@@ -17,6 +17,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
+TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 TABLES = """
 CREATE TABLE effect (key text, note text);
 CREATE TABLE orders (id bigint PRIMARY KEY, state text DEFAULT 'unpaid');
@@ -169,8 +170,11 @@ async def a_slow_action_leaves_threads_to_the_others(fleet, app):
     slow = [f"slow-{n}" for n in range(8)]
     await fire(fleet, "long", *slow)
     await until(lambda: app.log().count("waiting slow-"), 3)
-    await fire(fleet, "gated", "quick")
+    await fleet.sql.execute(f"""
+        SELECT lapse.set_timer('quick', 'gated', now());
+        SELECT lapse.trace_timers(ARRAY['quick'], 'gated', '{TRACEPARENT}')""")
     await outcomes(fleet, "quick", "done")
+    assert await effects(fleet, "quick") == [TRACEPARENT]
     assert app.log().count("waiting slow-") == 3
     for key in slow:
         open_gate(fleet, key)

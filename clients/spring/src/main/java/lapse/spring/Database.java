@@ -59,7 +59,7 @@ final class Database {
 
   List<Attempt> claim(String action, int most, String worker) {
     String sql =
-        "SELECT token, firing_id, key, due_at, attempt, payload, origin, source FROM "
+        "SELECT token, firing_id, key, due_at, attempt, payload, origin, source, traceparent FROM "
             + schema + ".claim(?, ?, ?)";
     return inTransaction(() -> jdbc.query(sql, (row, n) -> attempt(row), action, most, worker));
   }
@@ -154,7 +154,7 @@ final class Database {
         row.getString(1),
         new Firing(
             row.getString(2), row.getString(3), dueAt, row.getInt(5), row.getString(6),
-            row.getString(7), row.getString(8)));
+            row.getString(7), row.getString(8), row.getString(9)));
   }
 
   private static String[] tokens(Collection<Attempt> attempts) {

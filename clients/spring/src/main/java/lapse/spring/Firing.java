@@ -12,7 +12,8 @@ import java.time.Instant;
  * @param payload the timer's or schedule's payload, or the expiry's columns, as JSON
  * @param origin {@code timer}, {@code schedule} or {@code expiry}
  * @param source the name of that schedule or expiry; for a timer, of its action
+ * @param traceparent the W3C trace context of the span that set the timer, or null
  */
 public record Firing(
     String id, String key, Instant dueAt, int attempt, String payload, String origin,
-    String source) {}
+    String source, String traceparent) {}

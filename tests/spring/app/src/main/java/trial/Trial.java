@@ -75,7 +75,7 @@ public class Trial {
 
   @LapseAction("gated")
   public void gated(Firing firing) {
-    effect(firing, "");
+    effect(firing, firing.traceparent());
     waitAtGate(firing);
   }
 
