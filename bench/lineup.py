@@ -8,7 +8,16 @@ from bench.peers.by_hand import BareLoop, ByHand
 from bench.peers.graphile import Graphile
 from bench.peers.jvm import DbScheduler, Quartz
 from bench.peers.pgqueuer import PgQueuer
-from bench.works import LATENESS, ONE_DEADLINE, OVERDUE, TIMERS_EMPTY, TIMERS_UPDATE, Work
+from bench.peers.starter import Starter
+from bench.works import (
+    JAVA_UPDATE,
+    LATENESS,
+    ONE_DEADLINE,
+    OVERDUE,
+    TIMERS_EMPTY,
+    TIMERS_UPDATE,
+    Work,
+)
 
 bare_update = partial(ByHand, name="bare-update", label="One bare UPDATE", method="bare_update")
 save_each = partial(ByHand, name="save-each", label="Select, then save each", method="save_each")
@@ -64,6 +73,24 @@ LINEUP: dict[Work, list[Contender]] = {
         pgqueuer(rows=32_000, processes=2),
         db_scheduler(rows=30_000),
         quartz(rows=2_500),
+    ],
+    # All have as many rows, so that the JVM's warm-up weighs the same for each.
+    JAVA_UPDATE: [
+        Starter(
+            name="lapse-spring-shared",
+            label="Starter, shared transactions",
+            shares_transactions=True,
+            rows=100_000,
+            lead=14,
+        ),
+        Starter(
+            name="lapse-spring",
+            label="Starter, a transaction each",
+            shares_transactions=False,
+            rows=100_000,
+            lead=14,
+        ),
+        db_scheduler(rows=100_000, lead=6),
     ],
     LATENESS: [
         Expiring(name="lapse", label="Lapse, expiry", rows=10_000, lead=5),

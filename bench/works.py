@@ -83,6 +83,9 @@ TIMERS_EMPTY = Work(
 TIMERS_UPDATE = Work(
     "timers-update", "Timers that each update a row", reference="graphile", indexed=False
 )
+JAVA_UPDATE = Work(
+    "java-update", "Java jobs that each update a row", reference="db-scheduler", indexed=False
+)
 LATENESS = Work(
     "lateness",
     "Lateness at 1,000 deadlines a second",
