@@ -2,6 +2,7 @@
 
 import pytest
 
+from lapse_runtime.store import concerns
 from tests.expiries.helpers import column, expiry, section
 
 NOTE = section("action.note", sql="INSERT INTO note VALUES (:key)")
@@ -68,3 +69,23 @@ async def test_a_row_that_its_neighbours_handler_extends_does_not_expire(fleet):
     assert await column(fleet, "SELECT key::int FROM note ORDER BY 1") == await column(
         fleet, "SELECT id FROM plan WHERE done ORDER BY 1"
     )
+
+
+async def test_a_changed_key_is_reported_and_applying_again_repeats_no_reminder(fleet):
+    await fleet.sql.execute("""
+        CREATE TABLE trial (id int PRIMARY KEY, tenant int DEFAULT 1, at timestamptz);
+        CREATE TABLE note (key text);
+        INSERT INTO trial VALUES (1, 1, now())""")
+    file = NOTE + expiry("trial", where=None, set=None, action="note", too_late="1d")
+    await fleet.apply(file)
+    await fleet.start("standalone")
+    await fleet.until("SELECT count(*) FROM note", 1)
+
+    await fleet.sql.execute(
+        "ALTER TABLE trial DROP CONSTRAINT trial_pkey, ADD PRIMARY KEY (tenant, id)"
+    )
+    assert [each.state for each in await concerns.find(fleet.db)] == ["changed"]
+    await fleet.apply(file)
+    assert await concerns.find(fleet.db) == []
+    await fleet.sql.execute("INSERT INTO trial VALUES (2, 1, now() + '3s')")
+    await fleet.until("SELECT array_agg(key) FROM note", ["1", "[1, 2]"])

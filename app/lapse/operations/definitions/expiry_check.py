@@ -50,6 +50,9 @@ async def check_expiry(
     earlier = pruned or old
     earlier = earlier if watches_the_same(earlier.shape, shape) else Stored()
     floor = _ignored_until(expiry, earlier, now, is_new=not old.fields)
+    if expiry.is_reminder and earlier.shape and earlier.shape.key != shape.key:
+        # Those that were sent are remembered by the old key, so they would all be sent again.
+        floor = max(filter(None, [floor, now - expiry.offset]))
     sql = ExpirySql(session.namespace, name, expiry, replace(shape, ignored_until=floor))
     if shape.expression:
         sql = await deadline_functions.choose(session, sql, indexes.has_index)
