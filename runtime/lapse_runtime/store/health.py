@@ -60,6 +60,8 @@ SELECT name AS schedule, min(due_at) AS due_at FROM (
     SELECT source, run_at FROM lapse.timer JOIN lapse.schedule ON name = source
     WHERE origin = 'schedule' AND attempt = 1 AND run_at < now() - $1::interval
       AND coalesce(timer.plan, schedule.plan) = schedule.plan
+      AND action NOT IN (SELECT name FROM lapse.definition
+                         WHERE kind = 'action' AND fields -> 'enabled' = 'false')
 ) late LEFT JOIN lapse.schedule_run run USING (name)
 WHERE leased_timer IS NULL
   AND NOT EXISTS (SELECT FROM pg_locks WHERE transactionid = run.xmax)
