@@ -2,7 +2,11 @@
 
 import re
 import shlex
+import textwrap
 from pathlib import Path
+
+import lapse
+from lapse.testing import fire
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,6 +27,18 @@ async def test_the_example_expires_a_coupon_and_runs_a_timer(fleet):
     await fleet.until("SELECT array_agg(id) FROM coupon WHERE is_used", [1])
     await fleet.sql.execute(blocks["sql"].replace("15 minutes", "15 ms"))
     await fleet.until("SELECT unused FROM report ORDER BY day DESC", 1)
+
+
+async def test_the_handlers_on_the_first_screen_work(fleet):
+    page = (ROOT / "README.md").read_text().partition("## ")[0]
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    # tests/spring compiles and runs that page's examples.
+    assert textwrap.indent(blocks["java"], "    ") in (ROOT / "docs/spring.md").read_text()
+    exec(blocks["python"], {"app": (app := lapse.App())})
+    await fleet.sql.execute("CREATE TABLE orders AS SELECT 7 AS id, 'unpaid' AS state")
+    async with fleet.sql.acquire() as db:
+        await fire(app, "cancel_order", key="7", db=db)
+    assert await fleet.sql.fetchval("SELECT state FROM orders") == "cancelled"
 
 
 def test_every_link_between_pages_has_its_file():
