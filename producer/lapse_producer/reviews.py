@@ -7,10 +7,13 @@ import asyncpg
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.store import failed_rows, health, history_index
+from lapse_runtime.store.expiry_sql import ExpirySql
 from lapse_runtime.store.failed_rows import FailedRow
 from lapse_schemas.hints import SourceId
 
-REST_FOR_EACH_SECOND = 20  # of work, so that these take a twentieth of one connection's time
+# Both jobs keep to about a twentieth of one connection's time.
+REVIEW_SECONDS = 0.25  # of each pass, which comes every five
+REST_FOR_EACH_SECOND = 20
 
 
 class ExpiryReview:
@@ -18,20 +21,31 @@ class ExpiryReview:
 
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._reviewed_at: dict[str, float] = {}
         self._places: dict[str, FailedRow | None] = {}
+        self._broken: set[str] = set()
 
     async def run_once(self) -> None:
-        node = self._node
-        for name, sql in node.catalog.expiries.items():
-            if not node.owns(source := SourceId("expiry", name)):
-                continue
-            # A table that is locked now is looked at again on the next pass.
-            with suppress(asyncpg.PostgresError, TimeoutError):
-                if error := await health.fault_in_change(node.db, sql):
-                    node.broken.report(source, "review", error)
-                    continue
-                node.broken.clear(source, "review")
-                self._places[name] = await failed_rows.review(node.db, sql, self._places.get(name))
+        """Those that have waited longest, and all broken ones, whose reports would lapse."""
+        node, started = self._node, time.monotonic()
+        expiries = node.catalog.expiries
+        for name in sorted(expiries, key=lambda name: self._reviewed_at.get(name, 0)):
+            has_time = time.monotonic() - started < REVIEW_SECONDS
+            if (has_time or name in self._broken) and node.owns(SourceId("expiry", name)):
+                self._reviewed_at[name] = time.monotonic()
+                # A table that is locked now is looked at again on a later pass.
+                with suppress(asyncpg.PostgresError, TimeoutError):
+                    await self._review(expiries[name])
+
+    async def _review(self, sql: ExpirySql) -> None:
+        node, name = self._node, sql.name
+        if error := await health.fault_in_change(node.db, sql):
+            self._broken.add(name)
+            node.broken.report(SourceId("expiry", name), "review", error)
+        else:
+            self._broken.discard(name)
+            node.broken.clear(SourceId("expiry", name), "review")
+            self._places[name] = await failed_rows.review(node.db, sql, self._places.get(name))
 
 
 async def index_history(node: Node) -> float | None:

@@ -89,6 +89,7 @@ async def test_on_call_sees_what_fails_and_why_and_mends_it_from_a_phone(kafka_f
         "Expiries",
         "Timers",
         "Actions",
+        "Events",
         "Runs",
         "Changes",
         "Tokens",

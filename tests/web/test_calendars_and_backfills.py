@@ -91,6 +91,7 @@ async def test_a_backfill_runs_each_slot_once_and_in_order(api, shop, overlap):
         (day, "9007199254740993") for day in (2, 3, 5, 6)
     ]
     assert await shop.sql.fetchval("SELECT due_at = '2026-03-04Z' FROM lapse.failure")
+    assert (await answer(api.get("/api/overview")))["activity"]["median_lateness_seconds"] is None
 
 
 async def test_a_backfill_is_bounded_and_can_be_cancelled(api, shop):

@@ -98,3 +98,10 @@ async def test_commands_print_what_the_api_answers(api, shop):
     await lapse("timer cancel report 주문/1")
     await answer(api.get("/api/schedules/tick"), 404)
     await answer(api.get("/api/timers/report/주문/1"), 404)
+
+
+async def test_the_page_on_the_api_lists_every_route(api):
+    rows = [line for line in (DOCS / "api.md").read_text().splitlines() if line.startswith("| `")]
+    for path in (await answer(api.get("/api/openapi.json")))["paths"]:
+        first, last = path.split("/")[2], path.rpartition("/")[2]
+        assert any(f"/{first}" in row and f"/{last}" in row for row in rows), path

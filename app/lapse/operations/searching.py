@@ -3,6 +3,8 @@
 import unicodedata
 from typing import NamedTuple
 
+from lapse_runtime.postgres.pool import Database
+
 MOST_WORDS = 20
 _ORIGINS = {"expiry": "expiry", "schedule": "schedule", "action": "timer"}
 
@@ -16,7 +18,7 @@ class Source(NamedTuple):
     @classmethod
     def parse(cls, written: str | None) -> "Source":
         """`notify` may be of any kind. `action.notify` is that action's timers, and no more."""
-        name = unicodedata.normalize("NFC", (written or "").strip())
+        name = (written or "").strip()
         kind, _, rest = name.partition(".")
         return cls(_ORIGINS[kind], rest) if rest and kind in _ORIGINS else cls(None, name or None)
 
@@ -29,6 +31,19 @@ def spellings(text: str) -> list[str]:
     """As typed, and then in both Unicode forms: macOS often splits Korean into its letters."""
     composed, split = unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
     return list(dict.fromkeys([text, composed, split]))
+
+
+async def as_stored(db: Database, name: str) -> str:
+    """A name, with or without its kind, in the Unicode form in which it is defined."""
+    forms = spellings(name.strip())
+    if len(forms) > 1:
+        query = """
+            SELECT EXISTS (SELECT FROM lapse.definition WHERE name = $1)
+                OR EXISTS (SELECT FROM lapse.handler WHERE name = $1)"""
+        for form in forms:
+            if await db.fetchval(query, Source.parse(form).name):
+                return form
+    return forms[0]
 
 
 def words(search: str | None) -> tuple[list[str], list[str]]:

@@ -4,15 +4,28 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from lapse.operations import action_states, expiries, failures, schedules, searching, timers, tokens
+from lapse.operations import (
+    action_states,
+    dead_letters,
+    expiries,
+    failures,
+    schedules,
+    searching,
+    subscriptions,
+    timers,
+    tokens,
+    undo,
+)
 from lapse.operations.definitions import stored
 from lapse.operations.json_output import jsonable
 from lapse.operations.paging import LARGEST_SIZE, page_of
 from lapse.operations.reports import changes, keys, runs
 from lapse.operations.reports.explain import explain, holders_of
 from lapse.operations.reports.overview import overview
+from lapse.operations.reports.remote_clients import remote_clients
 from lapse.web import access, charts
 from lapse.web.access import Db, TokenHolder
+from lapse.web.api.events import LetterFilter
 from lapse.web.inputs import (
     ChangeFilter,
     FailureFilter,
@@ -123,9 +136,35 @@ async def expiries_page(db: Db, request: Request) -> Response:
     return render(request, "expiries", expiries=await expiries.list_expiries(db))
 
 
+@_signed_in.get("/expiries/{name}/undo")
+async def undo_page(
+    db: Db, request: Request, name: str, since: str = "", key: str = ""
+) -> Response:
+    expiry, found, mistake = await expiries.get_expiry(db, name), None, None
+    asked = {"since": since.strip() or None, "keys": [key] if key else None}
+    if any(asked.values()):
+        try:
+            found = await undo.preview(db, f"expiry.{expiry.name}", undo.Selection.parse(asked))
+        except LapseError as error:
+            mistake = str(error)
+    return render(
+        request, "undo", expiry=expiry, since=since, key=key, found=found, mistake=mistake
+    )
+
+
 @_signed_in.get("/actions")
 async def actions_page(db: Db, request: Request) -> Response:
-    return render(request, "actions", actions=await action_states.list_actions(db))
+    actions = await action_states.list_actions(db)
+    clients = await remote_clients(db, [each.name for each in actions if each.kind == "remote"])
+    return render(request, "actions", actions=actions, clients=clients)
+
+
+@_signed_in.get("/events")
+async def events_page(db: Db, request: Request, by: LetterFilter) -> Response:
+    selection = dead_letters.Selection(name=by.name)
+    page = await dead_letters.list_letters(db, selection, by.cursor, by.limit)
+    readings = await subscriptions.list_subscriptions(db)
+    return render(request, "events", page=page, by=by, readings=readings)
 
 
 @_signed_in.get("/timers")

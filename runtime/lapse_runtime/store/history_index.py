@@ -28,8 +28,8 @@ DELETE FROM lapse.run_block WHERE last_id IN (
 
 
 async def keep_up(db: Database) -> bool:
-    """Take one step after new and pruned history. Return whether there was one to take."""
-    return bool(await db.execute(_EXTEND) + await db.execute(_PRUNE))
+    """Take one step after new and pruned history. Return whether more may be waiting."""
+    return max(await db.execute(_EXTEND), await db.execute(_PRUNE)) > 1
 
 
 def runs_with_key(key: str, before: str, condition: str) -> str:

@@ -63,7 +63,8 @@ def _parse_cached(expression: str, dialect: Dialect | None, name: str | None) ->
         raise ValueError(f"a cron expression has at most {MAX_LENGTH} characters; use ranges")
     try:
         text, dialect, zone = _take_prefixes(expression.removeprefix("\ufeff").strip(), dialect)
-        return replace(_parse(" ".join(text.upper().split()), dialect, name), zone=zone)
+        cron = _parse(" ".join(text.upper().split()), dialect, name)
+        return replace(cron, zone=zone) if zone else cron
     except ValueError as error:
         raise ValueError(f"cron {expression!r}: {error}") from None
 
@@ -85,8 +86,9 @@ def _take_prefixes(text: str, dialect: Dialect | None) -> tuple[str, Dialect | N
 
 
 def _parse(text: str, dialect: Dialect | None, name: str | None) -> Cron:
-    if foreign := [character for character in text if not character.isascii()]:
-        raise ValueError(f"{foreign[0]!r} is not an ASCII character; type it again")
+    if not text.isascii():
+        foreign = next(character for character in text if not character.isascii())
+        raise ValueError(f"{foreign!r} is not an ASCII character; type it again")
     if interval := _INTERVAL.fullmatch(text):
         raise ValueError(USE_EVERY.format((interval[1] or interval[2] or "45m").lower()))
     if text.startswith("@"):
@@ -105,7 +107,7 @@ def _parse(text: str, dialect: Dialect | None, name: str | None) -> Cron:
         raise ValueError(f"it has {len(parts)} field{'s' * (len(parts) != 1)}; {shape}")
     if len(parts) == 5:
         return _read_five(parts, dialect, name)
-    if any(map(fields.is_hashed, parts)):
+    if fields.is_hashed(parts):
         raise ValueError(f"H is Jenkins's, and {_SHAPES['jenkins'][1]}")
     # Only with the year last can a ? stand where the others have the hour or the month.
     if dialect == "eventbridge" or (not dialect and len(parts) == 6 and "?" in parts[2:5:2]):
@@ -121,7 +123,7 @@ def _parse(text: str, dialect: Dialect | None, name: str | None) -> Cron:
 
 
 def _read_five(parts: list[str], dialect: Dialect | None, name: str | None) -> Cron:
-    if any(map(fields.is_hashed, parts)):
+    if fields.is_hashed(parts):
         if name is None:
             raise ValueError("H takes its value from a schedule's name; give the name too")
         if dialect not in (None, "jenkins"):

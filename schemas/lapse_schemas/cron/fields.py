@@ -110,8 +110,8 @@ def has_wrapping_range(parts: list[str]) -> bool:
     )
 
 
-def is_hashed(text: str) -> bool:
-    return any(map(_HASHED.fullmatch, text.split(",")))
+def is_hashed(parts: list[str]) -> bool:
+    return any(_HASHED.fullmatch(term) for text in parts if "H" in text for term in text.split(","))
 
 
 def without_hashes(parts: list[str], name: str) -> list[str]:

@@ -20,19 +20,23 @@ def time_from(
     A step of croniter costs far more than all the rest of planning a slot. So each field is
     stepped by itself: there are then few different questions, and the cache answers nearly all.
     """
-    time = earliest
-    while True:
-        for pattern, values, unit, period in (
-            ("0 {} * * * 0", hours, 3600, DAY),
-            ("{} * * * * 0", minutes, 60, 3600),
-            ("* * * * * {}", seconds, 1, 60),
-        ):
-            place = time % period // unit * unit
-            if (wait := _step(pattern, values, place) - place) > 0:
-                time += wait - time % unit
-                break
-        else:
-            return time
+    minute, second = divmod(earliest, 60)
+    if _minute_from(minute, minutes, hours) == minute:
+        if (second := _step("* * * * * {}", seconds, second)) < 60:
+            return minute * 60 + second
+        minute += 1
+    return _minute_from(minute, minutes, hours) * 60 + seconds[0]
+
+
+@lru_cache(maxsize=65536)
+def _minute_from(earliest: int, minutes: tuple[int, ...], hours: tuple[int, ...]) -> int:
+    """The same in whole minutes."""
+    hour, minute = divmod(earliest, 60)
+    if _step("0 {} * * * 0", hours, hour * 3600) == hour * 3600:
+        if (minute := _step("{} * * * * 0", minutes, minute * 60) // 60) < 60:
+            return hour * 60 + minute
+        hour += 1
+    return _step("0 {} * * * 0", hours, hour * 3600) // 60 + minutes[0]
 
 
 @lru_cache(maxsize=65536)

@@ -128,7 +128,8 @@ class Schedule(Definition):
         if (period := self.every or self.delay) and period < SHORTEST_PERIOD:
             yield triggers[-1], "must be at least 10ms."
         try:
-            crons.zone_of(_parsed(self.expressions, self.dialect), self.zone)
+            if prefixed := [text for text in self.expressions if "=" in text]:
+                crons.zone_of(_parsed(prefixed, self.dialect), self.zone)
         except ValueError as error:
             yield "zone", f"{error}."
         if self.on_holiday != "skip" and not (self.calendar and self.cron):

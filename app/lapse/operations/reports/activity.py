@@ -39,7 +39,14 @@ SELECT now(), min(ended_at), count(*) FROM (
     ORDER BY ended_at DESC LIMIT {MOST_RUNS}
 ) newest
 """
-_TIMED = "attempt = 1 AND outcome IN ('done', 'failed', 'parked')"
+# First attempts. A backfill's slots were due long ago, and are not late.
+_TIMED = """attempt = 1 AND outcome IN ('done', 'failed', 'parked') AND CASE
+    WHEN origin = 'schedule' AND earliest_due_at < started_at - interval '1s' THEN NOT EXISTS (
+        SELECT FROM lapse.change
+        WHERE subject = 'schedule.' || source AND verb = 'backfill' AND change.at <= started_at
+          AND earliest_due_at BETWEEN (after ->> 'first')::timestamptz
+                                  AND (after ->> 'last')::timestamptz OFFSET 0)
+    ELSE true END"""
 _BUCKETS = f"""
 SELECT date_bin($1, ended_at, 'epoch') AS at,
        coalesce(sum(size) FILTER (WHERE outcome = 'done'), 0) AS done,

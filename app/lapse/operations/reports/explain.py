@@ -8,7 +8,7 @@ import asyncpg
 import msgspec
 from pydantic import BaseModel
 
-from lapse.operations import failures
+from lapse.operations import failures, searching
 from lapse.operations.definitions.edits import resolve
 from lapse.operations.reports import keys, runs, status
 from lapse.operations.searching import Source
@@ -74,8 +74,8 @@ async def explain(db: Database, name: str, key: str | None, zone: str = "UTC") -
         place = parse_zone(zone)
     except ValueError as error:
         raise Invalid(Mistake("", "zone", f"{error}.")) from None
+    name = await searching.as_stored(db, name)
     async with db.session() as session:
-        name = str(Source.parse(name))
         ref = await resolve(session, name, ["expiry", "action", "schedule"])
         catalog, now = await Catalog.load(session), await session.fetchval("SELECT now()")
     inquiry = _Inquiry(db, catalog, ref, now, place)

@@ -6,6 +6,7 @@ from typing import get_args
 import asyncpg
 from pydantic import BaseModel, Field
 
+from lapse.operations import searching
 from lapse.operations.paging import (
     LAST_ID,
     USUAL_SIZE,
@@ -81,7 +82,7 @@ async def list_runs(
     key: str | None = None,
 ) -> Page[Run]:
     """Newest first. A rare combination of filters may give a short page that has a next one."""
-    source = Source.parse(name)
+    source = Source.parse(name and await searching.as_stored(db, name))
     arguments = before or LAST_ID, *source, outcome, limit + 1
     if key:
         for spelling in await keys.spellings(db, source, key):

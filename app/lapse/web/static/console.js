@@ -33,8 +33,9 @@ async function press(button) {
   try {
     const answer = await call(...request.split(" "), { body, revision });
     if (request === "POST /sign-out") sessionStorage.clear(); // drafts are not for the next person
-    if (then) return goTo(then, done);
-    toast(outcome ? outcomes[outcome](answer) : done);
+    const news = outcome ? outcomes[outcome](answer) : done;
+    if (then) return goTo(then, news);
+    toast(news);
     dispatchEvent(new CustomEvent("changed", { detail: { from: revision, to: answer?.revision } }));
   } catch (problem) {
     toast(problem.message, true);

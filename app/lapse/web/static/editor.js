@@ -178,6 +178,9 @@ form.addEventListener("submit", async (event) => {
   button.ariaBusy = null;
 });
 
+// The second click of a double click must not save over a change that the first brought to light.
+find(".primary")?.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+
 find("#unsaved button")?.addEventListener("click", () => {
   open(seen.stored);
   preview();

@@ -17,5 +17,10 @@ export const outcomes = {
   groupPaused: ({ paused }) => `Paused ${count(paused.length, "schedule")}.`,
   groupResumed: ({ resumed, paused_singly: { length: singly } }) =>
     sentences(`Resumed ${count(resumed.length, "schedule")}.`, singly && `Left ${singly} that had been paused singly.`),
+  lettersDiscarded: ({ discarded }) => `Discarded ${count(discarded, "dead letter")}.`,
+  replayed: ({ read, passed_over, refused }) =>
+    sentences(`Replayed ${count(read, "record")}.`, passed_over && `${passed_over} matched no condition.`, refused && `${refused} still cannot be used.`),
+  undone: ({ restored, changed, failed, error, notes }) =>
+    sentences(`Restored ${count(restored, "row")}.`, changed && `Left ${changed} that had changed since.`, failed && `PostgreSQL refused ${failed}: ${error}`, ...notes),
   backfillCancelled: ({ cancelled }) => `Cancelled the backfill, with ${count(cancelled, "slot")} to go.`,
 };
