@@ -8,7 +8,7 @@ COPY producer producer
 COPY worker worker
 COPY app app
 RUN python -m venv /opt/lapse \
-    && /opt/lapse/bin/pip install --no-cache-dir --only-binary :all: -c constraints.txt .
+    && /opt/lapse/bin/pip install --no-cache-dir --only-binary :all: -c constraints.txt ".[registry]"
 
 FROM python:3.12.11-slim-bookworm
 COPY --from=build /opt/lapse /opt/lapse

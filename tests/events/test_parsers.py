@@ -122,11 +122,15 @@ def test_the_type_and_the_key_may_be_outside_the_value(key, expression):
     assert parse(parser, {}, created[:1], key=key) is None
 
 
-def test_a_subscription_may_allow_times_before_1980():
-    parser = subscription(allow_before_1980=True, unit="s")
+def test_a_subscription_may_run_or_skip_times_before_1980():
+    parser = subscription(before_1980="run", unit="s")
     for written, micros in (0, 0), (-1, -(10**6)), ("1970-01-01T00:00:01Z", 10**6):
         assert parse(parser, EVENT | {"pay_by": written}).at == micros
     assert parse(parser, EVENT | {"pay_by": "0001-01-01T00:00:00Z"}).at < 0
+    parser = subscription(before_1980="skip", unit="s")
+    assert parse(parser, EVENT | {"pay_by": 0}) is None
+    with pytest.raises(Refused):
+        parse(parser, EVENT | {"pay_by": "soon"})
 
 
 def test_attributes_that_the_data_hides_are_under_ce():

@@ -10,7 +10,7 @@ from lapse_producer.intake import records
 from lapse_producer.intake.memory import Instruction
 from lapse_producer.intake.refusal import Refused
 from lapse_producer.intake.registry import Registry, SchemaNeeded
-from lapse_producer.intake.times import TimeReader
+from lapse_producer.intake.times import TimeReader, Unset
 from lapse_schemas import limits
 from lapse_schemas.definitions import Commands, Subscription
 from lapse_schemas.errors import did_you_mean
@@ -122,6 +122,7 @@ class SubscriptionParser(Parser):
         self._id = compiled(subscription.id)
         self._after = subscription.after // MICROSECOND if subscription.after else 0
         self._times = TimeReader(subscription)
+        self._skips_unset = subscription.before_1980 == "skip"
         self._tombstones_may_cancel = all(
             text and "kafka" in fields_named(text)
             for text in (subscription.key, subscription.cancel_when)
@@ -155,7 +156,12 @@ class SubscriptionParser(Parser):
         if cancels:
             return Instruction(self._action, key, stream, stamp, id)
         if self._at:
-            at = deadline = _time(self._times, self._at(event))
+            try:
+                at = deadline = _time(self._times, self._at(event))
+            except Refused as refused:
+                if isinstance(refused.__cause__, Unset) and self._skips_unset:
+                    return None
+                raise
         elif stamp <= 0:
             raise Refused("invalid", "The record has no timestamp for `after` to count from.")
         else:
@@ -195,7 +201,7 @@ def _time(times: TimeReader, written: object) -> int:
     try:
         return times.read(written)
     except ValueError as error:
-        raise Refused("invalid", f"`at` is {_shown(written)}, which {error}.") from None
+        raise Refused("invalid", f"`at` is {_shown(written)}, which {error}.") from error
 
 
 def _payload(encoded: bytes) -> str | None:

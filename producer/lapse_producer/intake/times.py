@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from lapse_schemas.definitions.events import EpochUnit, Subscription
+from lapse_schemas.definitions.expiry import EARLIEST_DUE
 from lapse_schemas.expressions import encode
 from lapse_schemas.units import EPOCH, MICROSECOND, from_micros, to_micros
 from lapse_schemas.zones import parse_zone
@@ -19,8 +20,8 @@ _EARLIEST = to_micros(datetime(1, 1, 2, tzinfo=UTC))
 _LATEST = to_micros(datetime(9999, 1, 1, tzinfo=UTC))
 # 0, -1, 1970-01-01 and 0001-01-01 are how programs write "no time", and would fire at once. So
 # would a number in a larger unit than the declared one.
-_FIRST_SET = to_micros(datetime(1980, 1, 1, tzinfo=UTC))
-_UNSET = "is before 1980, so it looks unset; if it is meant, set `allow_before_1980`"
+_FIRST_SET = to_micros(EARLIEST_DUE)
+_UNSET = "is before 1980, so it looks unset; a subscription may set `before_1980`"
 
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d{1,30})?(E[+-]?\d{1,3})?", re.ASCII)
 _SPELLING = re.compile(
@@ -32,6 +33,10 @@ _SPELLING = re.compile(
 )
 
 
+class Unset(ValueError):
+    """The time is before 1980."""
+
+
 class TimeReader:
     """Reads times as a subscription says. Without one, only those that have an offset."""
 
@@ -39,7 +44,7 @@ class TimeReader:
         self._unit = subscription and subscription.unit
         self._zone = parse_zone(subscription.zone) if subscription and subscription.zone else None
         self._numbers_are_local = subscription and subscription.numbers == "local"
-        self._allows_early = subscription and subscription.allow_before_1980
+        self._allows_early = subscription and subscription.before_1980 == "run"
 
     def read(self, written: object) -> int:
         """Microseconds since 1970, or ValueError."""
@@ -48,7 +53,7 @@ class TimeReader:
         except msgspec.ValidationError:
             instant = self._from_other_form(written)
         if instant.year < 1981 and not self._allows_early and _is_unset(instant):
-            raise ValueError(_UNSET)
+            raise Unset(_UNSET)
         instant = instant if instant.tzinfo else _in_zone(instant, self._zone)
         if (micros := (instant - EPOCH) // MICROSECOND) > _LATEST:
             raise ValueError("is after the year 9998")
@@ -71,7 +76,7 @@ class TimeReader:
         if micros > _LATEST:
             raise ValueError(f"is after the year 9998 in {self._unit!r}; check `unit`")
         if micros < _FIRST_SET and not self._allows_early:
-            raise ValueError(f"in {self._unit!r} {_UNSET}, or check `unit`")
+            raise Unset(f"in {self._unit!r} {_UNSET}, or check `unit`")
         instant = from_micros(int(micros) if micros > _EARLIEST else _EARLIEST)
         return instant.replace(tzinfo=None) if self._numbers_are_local else instant
 

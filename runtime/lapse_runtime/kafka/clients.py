@@ -36,6 +36,8 @@ async def _started(
             await within(3 * REQUEST_TIMEOUT, client.start())
         except KafkaConnectionError as error:
             raise await login.why_unreachable(settings) from error
+        if not internals.connections_of(client).cluster.brokers():
+            raise await login.why_unreachable(settings)
         yield client
     finally:
         # With the broker away, stopping may hang, or raise CancelledError of its own.

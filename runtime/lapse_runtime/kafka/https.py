@@ -28,7 +28,8 @@ async def request(
     try:
         async with (
             asyncio.timeout(TIMEOUT),
-            aiohttp.request(
+            aiohttp.ClientSession() as session,
+            session.request(
                 "POST" if form else "GET",
                 url,
                 data=form,

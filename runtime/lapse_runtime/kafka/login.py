@@ -50,21 +50,21 @@ async def why_unreachable(settings: Settings) -> Exception:
     try:
         connection = await create_conn(host, port, request_timeout_ms=3_000, **options(settings))
         try:
-            await connection.send(MetadataRequest([]))
+            brokers = (await connection.send(MetadataRequest([]))).brokers
         finally:
             connection.close()
+        # aiokafka overlooks the refusal of a token, after which a broker answers with nothing.
+        if not brokers and settings.kafka_mechanism() == "oauthbearer":
+            raise tokens.CredentialsRefused("it does not accept the token")
     except (OSError, KafkaError) as error:
         problem = errors.error_text(error).rstrip(".")
         if cure := _CURES.get(type(error)):
             return Unavailable(f"Cannot log in to Kafka at {host}:{port}: {problem}. {cure}")
         hung_up = isinstance(error, KafkaError | ssl.SSLError | ConnectionResetError)
         if hung_up and not isinstance(error, tokens.NoToken):
-            # aiokafka does not notice that a token was refused until the broker hangs up.
-            has_tokens = settings.kafka_mechanism() == "oauthbearer"
-            doubt = "accepts the token" if has_tokens else "wants LAPSE_KAFKA_CERT_FILE"
             problem = (
                 f"it hung up on a client that spoke {settings.kafka_protocol().upper()}. Check "
-                f"LAPSE_KAFKA_SECURITY_PROTOCOL, and whether it {doubt}"
+                "LAPSE_KAFKA_SECURITY_PROTOCOL, and whether it wants LAPSE_KAFKA_CERT_FILE"
             )
     unreachable: Exception = KafkaConnectionError(f"{host}:{port}: {problem}")
     return unreachable

@@ -34,7 +34,7 @@ class Subscription(Definition):
     unit: Annotated[EpochUnit | None, LowerCase] = None
     zone: Zone | None = None
     numbers: Annotated[Literal["utc", "local"] | None, LowerCase] = None
-    allow_before_1980: bool = False
+    before_1980: Annotated[Literal["run", "skip"] | None, LowerCase] = None
     payload: Expression | None = None
     id: Expression | None = None
     allow_repeats: bool = False
@@ -51,7 +51,7 @@ class Subscription(Definition):
             yield "after", "cannot go with `at`. Keep one."
         if not self.sets and (self.set_when or self.payload or not self.cancel_when):
             yield "at", 'is required to set timers, or else `after`, such as "15m".'
-        for field in ("unit", "zone", "allow_before_1980"):
+        for field in ("unit", "zone", "before_1980"):
             if getattr(self, field) and not self.at:
                 yield field, "needs `at`."
         if self.unit and self.zone and not self.numbers:

@@ -12,7 +12,7 @@ async def find(db: Database) -> list[Concern]:
     found = [
         Concern(
             state="waiting",
-            name=wait.action,
+            name=f"action.{wait.action}",
             summary=f"has {_some(wait.timers, 'timer')} due, held for events that may cancel them",
             cause=str(wait),
             since=wait.since,
