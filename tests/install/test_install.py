@@ -1,16 +1,20 @@
 """Lapse as users get it: installed, far from the checkout."""
 
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from lapse.dev import conda_prefix
 from tests import test_main_job as main_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
+NEWEST_PYTHON = "3.15"
 ROOT = Path(__file__).parents[2]
 PACKAGES = {
     "lapse": "app",
@@ -56,14 +60,26 @@ def test_the_wheel_holds_every_file_of_the_packages_and_no_bare_name(wheel):
     assert {".sql", ".toml", ".html", ".css", ".js"} <= {Path(name).suffix for name in held}
 
 
-@pytest.fixture(params=["wheel", "git_url"])
+def lowest_versions():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = [*project["dependencies"], *project["optional-dependencies"]["registry"]]
+    bounds = (re.match(r"([\w-]+).*?>=([\d.]+)", each) for each in required)
+    return [f"{bound[1]}=={bound[2]}" for bound in bounds if bound]
+
+
+@pytest.fixture(params=["wheel", "git_url", "lowest versions", "newest Python"])
 def installed(request, tmp_path, monkeypatch):
     """Makes fleets run the `lapse` of a new virtual environment."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
-    run(sys.executable, "-m", "venv", programs.parent)
-    requirement = request.getfixturevalue(request.param)
-    run(programs / "pip", "install", "-c", ROOT / "constraints.txt", requirement, cwd=tmp_path)
+    python, versions = sys.executable, ["-c", ROOT / "constraints.txt"]
+    if request.param == "lowest versions":  # whose wheels are for the oldest Python
+        python, versions = conda_prefix(["python=3.11", "pip"]) / "bin/python", lowest_versions()
+    elif request.param == "newest Python":
+        python, versions = conda_prefix([f"python={NEWEST_PYTHON}", "pip"]) / "bin/python", []
+    run(python, "-m", "venv", programs.parent)
+    requirement = request.getfixturevalue("git_url" if request.param == "git_url" else "wheel")
+    run(programs / "pip", "install", *versions, requirement, cwd=tmp_path)
     found_at = run(programs / "python", "-c", "import lapse; print(lapse.__file__)", cwd=tmp_path)
     assert Path(found_at.strip()).is_relative_to(programs.parent)
     monkeypatch.setattr("tests.support.fleet.LAPSE", [programs / "lapse"])

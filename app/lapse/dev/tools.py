@@ -58,11 +58,16 @@ def java() -> Path:
 
 def kafka_libraries() -> Path:
     """The folder of jars that make up the broker."""
-    return cached(f"kafka-{KAFKA_VERSION}", f"Apache Kafka {KAFKA_VERSION}", _fetch_kafka) / "libs"
+    return maven_libraries(f"kafka-{KAFKA_VERSION}", f"Apache Kafka {KAFKA_VERSION}", _KAFKA_POM)
 
 
-def _fetch_kafka(folder: Path) -> None:
-    (folder / "pom.xml").write_text(_KAFKA_POM)
+def maven_libraries(name: str, title: str, pom: str) -> Path:
+    """The folder of the jars that a POM depends on."""
+    return cached(name, title, lambda folder: _fetch_with_maven(folder, title, pom)) / "libs"
+
+
+def _fetch_with_maven(folder: Path, title: str, pom: str) -> None:
+    (folder / "pom.xml").write_text(pom)
     log = folder / "maven.log"
     runtime = java()
     settings = _output_of(runtime, "-XshowSettings:properties", "-version")
@@ -90,7 +95,7 @@ def _fetch_kafka(folder: Path) -> None:
         "-DincludeScope=runtime",
         "-DoutputDirectory=libs",
     ]
-    run("Fetching Kafka with Maven", fetch, log, cwd=folder, env=environment)
+    run(f"Fetching {title} with Maven", fetch, log, cwd=folder, env=environment)
 
 
 def _conda_java_tools() -> Path:
