@@ -236,3 +236,38 @@ tests:
         exp_alerts:
           - exp_labels: { job: lapse, severity: warning }
             exp_annotations: { summary: "Workers keep leaving and joining their group." }
+
+  - name: A lasting outage of Kafka alerts, and a broker's restart does not
+    interval: 15s
+    input_series:
+      - series: 'lapse_kafka_degraded{job="lapse", instance="w1"}'
+        values: 0 1 1 0x12 1x16
+    alert_rule_test:
+      - { eval_time: 3m, alertname: LapseKafkaBypassed }
+      - eval_time: 7m
+        alertname: LapseKafkaBypassed
+        exp_alerts:
+          - exp_labels: { job: lapse, severity: warning }
+            exp_annotations:
+              summary: "Kafka cannot be used, so deadlines fire through PostgreSQL alone."
+
+  - name: Lost events alert at once, and other concerns once they have lasted
+    interval: 30s
+    input_series:
+      - series: 'lapse_concern{job="lapse", state="lost", name="subscription.a"}'
+        values: _x4 1x16
+      - series: 'lapse_concern{job="lapse", state="unmatched", name="subscription.b"}'
+        values: 1x20
+    alert_rule_test:
+      - { eval_time: 1m, alertname: LapseEventsLost }
+      - { eval_time: 4m, alertname: LapseNeedsAttention }
+      - eval_time: 3m
+        alertname: LapseEventsLost
+        exp_alerts:
+          - exp_labels: { job: lapse, severity: critical, name: subscription.a }
+            exp_annotations: { summary: "Kafka removed records before subscription.a had read them." }
+      - eval_time: 9m
+        alertname: LapseNeedsAttention
+        exp_alerts:
+          - exp_labels: { job: lapse, severity: warning, state: unmatched, name: subscription.b }
+            exp_annotations: { summary: "subscription.b needs attention: unmatched." }

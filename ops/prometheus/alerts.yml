@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: No worker is working, so nothing fires.
 
+      - alert: LapseKafkaBypassed
+        expr: max by (job) (max_over_time(lapse_kafka_degraded[30s])) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Kafka cannot be used, so deadlines fire through PostgreSQL alone.
+
       - alert: LapseNoAbleWorker
         expr: |
           max by (job, source) (lapse_able_workers) == 0
@@ -94,6 +101,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Records of {{ $labels.topic }} could not be used."
+
+      - alert: LapseEventsLost
+        expr: group by (job, name) (max_over_time(lapse_concern{state="lost"}[1m]))
+        labels: { severity: critical }
+        annotations:
+          summary: "Kafka removed records before {{ $labels.name }} had read them."
+
+      # The two states left out have alerts of their own.
+      - alert: LapseNeedsAttention
+        expr: group by (job, state, name) (max_over_time(lapse_concern{state!~"degraded|lost"}[1m]))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} needs attention: {{ $labels.state }}."
 
       - alert: LapseForeignMessages
         expr: sum by (job) (rate(lapse_rejected_messages_total{reason="foreign"}[5m])) > 0
