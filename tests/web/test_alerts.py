@@ -95,7 +95,7 @@ async def test_faults_are_coalesced_and_outlast_an_outage_of_the_webhook(api, sh
     for _ in range(2):
         await add_failures(shop, 5_000)
         assert await one_pass() == ""
-    assert (await one_pass("6m")).count("`report` has 10,000 parked") == 1
+    assert (await one_pass("6m")).count("`action.report` has 10,000 parked") == 1
     await add_failures(shop, 1)
     assert await one_pass("30m") == ""
     assert "10,001 parked" in await one_pass("31m")
@@ -109,7 +109,7 @@ async def test_faults_are_coalesced_and_outlast_an_outage_of_the_webhook(api, sh
     await clear()
     assert await one_pass() == await one_pass("30m") == ""
     channel.status = 200
-    assert "Over by now: `report` has 7 parked" in await one_pass("30m")
+    assert "Over by now: `action.report` has 7 parked" in await one_pass("30m")
     assert await one_pass("2h") == ""
 
 

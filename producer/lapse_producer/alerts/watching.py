@@ -10,7 +10,7 @@ from lapse_schemas.definitions import Alerts
 async def note_faults(db: Database, alerts: Alerts) -> None:
     faults = await store.broken_definitions(db)
     faults += (
-        Fault("parked", each.name, each.error, each.count)
+        Fault("parked", str(each.ref), each.error, each.count)
         for each in await health.parked_groups(db)
     )
     faults += (

@@ -80,7 +80,12 @@ class Executor:
             ran = [each for each in attempts if each.outcome not in {"skipped", "missed"}]
             self._log_failure(attempts, binding.policy.kind == "python" and bool(binding.action))
         if ran:
-            dues = [each.claim.due_at.timestamp() * 1e6 for each in ran if each.claim.attempt == 1]
+            # A schedule's firing that has no plan was asked for by hand, perhaps for last year.
+            dues = [
+                claim.due_at.timestamp() * 1e6
+                for each in ran
+                if (claim := each.claim).attempt == 1 and (claim.plan or claim.origin != "schedule")
+            ]
             started = ran[0].started
             metrics.LATENESS.observe(
                 source, started, binding.source.late_from(sorted(dues), started)
