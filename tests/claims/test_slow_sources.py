@@ -37,7 +37,7 @@ async def test_twenty_stuck_actions_with_much_waiting_hold_up_no_quick_source(fl
     assert await fleet.sql.fetchval("SELECT count(*) FROM lapse.run WHERE outcome <> 'done'") == 0
 
 
-async def test_a_slow_where_is_named_and_leaves_the_shared_probe(fleet):
+async def test_a_slow_where_is_named_and_holds_up_no_other_expiry(fleet):
     await create_tables(fleet, "coupon", "story")
     await fleet.sql.execute("""
         CREATE FUNCTION may(id int) RETURNS boolean LANGUAGE plpgsql

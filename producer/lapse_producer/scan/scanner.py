@@ -30,6 +30,8 @@ NEAR = SECOND // 5
 LOOK_AHEAD = 5 * SECOND
 CROWD_SPAN = SECOND // 20
 IDLE_SWEEPS_A_SECOND = 60  # for all sources together
+SLOW_SCAN = 0.1  # seconds, beyond its round trips
+SLOW_SCANS_TO_REPORT = 3
 PAGE = 4_000
 UNORDERED_PAGE = 100_000  # where the index leaves ties unordered, each page costs a sort of them
 
@@ -67,6 +69,7 @@ class Scanner:
         self._sweep_rest = 0.0
         self._next_sweep = 0.0
         self._next_near = 0.0
+        self._slow_scans = 0  # in a row
         self._seen_ahead = 0
 
     @property
@@ -95,7 +98,19 @@ class Scanner:
         self.sighted.remove(AROUND_NOW)
         started, now = time.monotonic(), self._node.clock.micros()
         await self._scan_fresh(now - LOOK_BACK, now + NEAR, share=1)
-        self._next_near = time.monotonic() + min(3 * (time.monotonic() - started), 0.5)
+        took = time.monotonic() - started
+        self._next_near = time.monotonic() + min(3 * took, 0.5)
+        if self.sql.where_can_fail:  # it has a function or a subquery, which may be slow
+            self._note_speed(took)
+
+    def _note_speed(self, took: float) -> None:
+        is_slow = took > SLOW_SCAN + 20 * self._node.db.round_trip
+        self._slow_scans = self._slow_scans + 1 if is_slow else 0
+        if self._slow_scans >= SLOW_SCANS_TO_REPORT:
+            error = f"Each look for due rows takes {took:.1f} s. Make its `where` cheaper."
+            self._node.slow.report(self._source, "scan", error)
+        elif not is_slow:
+            self._node.slow.clear(self._source, "scan")
 
     async def _scan_ahead(self) -> None:
         self.sighted.remove(AHEAD)

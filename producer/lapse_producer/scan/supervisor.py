@@ -38,7 +38,6 @@ class _Watch:
     signal: Signal = field(default_factory=Signal)
     failing: bool = False
     is_apart: bool = False  # from the shared probe
-    slow_probes: int = 0  # in a row, alone
     was_slow: bool = False  # its last pass
     task: asyncio.Task[NoReturn] = field(init=False)
 
@@ -98,7 +97,7 @@ class Supervisor:
         broken = self._node.broken
         while True:
             try:
-                more = await self._pass(source, watch)
+                more = await self._pass(watch)
             except Exception as error:
                 watch.failing = True
                 watch.scanner.sighted.add(AROUND_NOW)
@@ -112,17 +111,17 @@ class Supervisor:
                 if not more:
                     await watch.signal.wait()
 
-    async def _pass(self, source: SourceId, watch: _Watch) -> bool:
+    async def _pass(self, watch: _Watch) -> bool:
         async with self._slow_scans if watch.was_slow else nullcontext():
             started = time.monotonic()
             try:
                 if watch.is_apart:
-                    await self._probe_alone(source, watch)
+                    await self._probe_alone(watch)
                 return await watch.scanner.run_once()
             finally:
                 watch.was_slow = time.monotonic() - started > SLOW_PASS
 
-    async def _probe_alone(self, source: SourceId, watch: _Watch) -> None:
+    async def _probe_alone(self, watch: _Watch) -> None:
         started = time.monotonic()
         try:
             await self._ask([watch.scanner], Window(AROUND_NOW.after, AHEAD.until))
@@ -130,11 +129,6 @@ class Supervisor:
         except Exception:  # if that was an error and not slowness, its scan now says which
             watch.is_apart = True
         watch.scanner.sighted |= {AROUND_NOW, AHEAD}
-        watch.slow_probes = watch.slow_probes + 1 if self._is_slow(started) else 0
-        if watch.slow_probes > 2 and source.kind == "expiry":
-            self._node.slow.report(source, "scan", "Its `where` takes long for each row.")
-        elif not watch.slow_probes:
-            self._node.slow.clear(source, "scan")
 
     def _is_slow(self, started: float) -> bool:
         return time.monotonic() - started > SLOW_PROBE + 10 * self._node.db.round_trip
