@@ -196,7 +196,7 @@ async def _footprint(stage):
 # Kafka.
 
 
-@scenario(limit=2, exempt=NEED_KAFKA)
+@scenario(limit=5, exempt=NEED_KAFKA)
 async def kafka_down(stage, seconds=60):
     """Every process is replaced meanwhile, so the fleet that ends the outage began in it."""
     server = stage.servers.kafka
@@ -206,13 +206,13 @@ async def kafka_down(stage, seconds=60):
         await asyncio.to_thread(server.start)
 
 
-@scenario(limit=2, exempt=NEED_KAFKA)
+@scenario(limit=5, exempt=NEED_KAFKA)
 async def kafka_frozen(stage, seconds=25):
     async with _degraded(stage):
         await asyncio.gather(faults.freeze_kafka(stage, seconds), _replace_all(stage, seconds - 3))
 
 
-@scenario(limit=2, exempt=NEED_KAFKA, brokers=3)
+@scenario(limit=5, exempt=NEED_KAFKA, brokers=3)
 async def leader_lost(stage):
     for broker in stage.brokers:  # each leads a third of the partitions
         async with _degraded(stage, surely=False):
