@@ -47,6 +47,22 @@ def test_the_documented_example(db, database_url, file, monkeypatch):
     names["test_a_coupon_expires"](database_url)
 
 
+def test_timers_do_not_wait_for_events_that_a_sandbox_never_reads(db, database_url, file):
+    definitions = file("""
+        [subscription.orders]
+        topics = ["orders"]
+        key = "id"
+        cancel_when = "paid"
+        action = "note"
+        [action.note]
+        sql = "INSERT INTO effect VALUES (:key, now())"
+    """)
+    with Sandbox(definitions, database_url=database_url, start=START) as sandbox:
+        db.execute("SELECT lapse.set_timer('17', 'note', %s)", [START + HOUR])
+        sandbox.advance("2h")
+    assert db.execute("TABLE effect").fetchall() == [("17", START + HOUR)]
+
+
 def test_schedules_fire_at_each_slot_or_as_after_an_outage(db, database_url, file):
     definitions = file("""
         [schedule.report]

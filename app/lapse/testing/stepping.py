@@ -14,6 +14,7 @@ from lapse_producer.scan.pages import BEGINNING, Stretch, read_page
 from lapse_runtime.fleet.clock import Clock
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import running
+from lapse_runtime.store import event_waits
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas.errors import LapseError
 from lapse_schemas.hints import Key, SourceId
@@ -63,6 +64,7 @@ class Stepper:
         for _ in range(MOST_STEPS):
             self._clock.at = instant
             await database.set_clock(self._node.db, from_micros(instant))
+            await event_waits.note_no_kafka(self._node.db)  # or timers would wait for topics
             await self._run_what_is_due()
             if instant == last:
                 return
