@@ -52,12 +52,11 @@ _HAS_TIMERS = " OR ".join(
 )
 
 
-def _of_each_action(order: str, *conditions: str) -> str:
+def _of_each_action(order: str, *walks: str) -> str:
     """Every index starts with the action, so each action gives a page and the pages are merged."""
     pages = " UNION ALL ".join(
-        f"""(SELECT * FROM lapse.timer WHERE action = known.name AND {each}
-             ORDER BY {order} LIMIT $2)"""
-        for each in conditions
+        f"(SELECT * FROM lapse.timer WHERE action = known.name AND {walk} LIMIT $2)"
+        for walk in walks
     )
     return f"""
         SELECT {_COLUMNS} FROM lapse.action known, LATERAL ({pages}) timer
@@ -65,9 +64,14 @@ def _of_each_action(order: str, *conditions: str) -> str:
         ORDER BY {order} LIMIT $2"""
 
 
-_SOONEST = _of_each_action("run_at, id", "origin = 'timer' AND id > 0 AND (run_at, id) > ($3, $4)")
+_FROM_TIME = "origin = 'timer' AND id > 0 AND (run_at, id) > ($3, $4)"
+_SOONEST = _of_each_action("run_at, id", f"{_FROM_TIME} ORDER BY run_at, id")
 _FROM_KEY = "key >= greatest($3, $5) AND key <= $4 AND (key, action, id) > ($5, $6, $7)"
-_BY_KEY = _of_each_action("key, action, id", *(f"{kind} AND {_FROM_KEY}" for kind in _KINDS))
+_BY_KEY = _of_each_action(
+    "key, action, id",
+    f"{_KINDS[0]} AND {_FROM_KEY} ORDER BY key",  # as its index has them, so nothing is sorted
+    f"{_KINDS[1]} AND {_FROM_KEY} ORDER BY key, id",
+)
 _AFTER_ANY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4)
 _Zoned = Annotated[datetime, msgspec.Meta(tz=True)]
 _Id = Annotated[int, msgspec.Meta(ge=0, le=LAST_ID)]
