@@ -52,7 +52,9 @@ class Scenario:
             result = await stage.reckon()
         if seconds := result.verdict.worst_lateness.get("interrupted"):
             # What was under a lease when its worker died has to wait for the lease to end.
-            result.timings["the latest interrupted firing"] = seconds, self.limit and 10
+            # An event that a drain gave up on has to wait for Kafka too.
+            limit = None if self.exempt == NEED_KAFKA else self.limit and 10
+            result.timings["the latest interrupted firing"] = seconds, limit
         if self.exempt == EVENTS:
             # A dead producer's partitions are not read until Kafka gives its place up.
             seconds = max(result.verdict.worst_lateness[kind] for kind in EVENTS)
