@@ -54,6 +54,12 @@ class ExpirySql(DeadlineSql):
         return bool(self.expiry.set) or self.remembers_firings
 
     @cached_property
+    def has_deadline_in_key(self) -> bool:
+        shape = self.shape
+        read = sql_text.words(shape.deadline) if shape.expression else {shape.deadline.lower()}
+        return any(column.name.lower() in read for column in shape.key)
+
+    @cached_property
     def unchecked(self) -> "ExpirySql":
         """The same rows without `where` and `columns`, either of which may fail on one of them."""
         expiry = self.expiry.model_copy(update={"where": None})

@@ -132,6 +132,8 @@ class RowSource(Source):
 
     async def _were_deleted(self, session: Session, claims: Sequence[Claim]) -> bool:
         """Whether a neighbour's cascade has already done what this expiry was about to."""
+        if self.sql.has_deadline_in_key:  # a row that was extended would look gone too
+            return False
         keys = [claim.row for claim in claims]
         return self.sql.expiry.delete and not await session.connection.fetch(self.sql.inspect, keys)
 
