@@ -68,6 +68,8 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
         "change": (claim, sql.change, *addresses, [NOON] * WANTED),
         "direct": (claim, sql.change_directly, keys(16_000), *hinted),
     }
+    if sql.key_type == "bigint":
+        hot["range"] = claim, sql.change_range_directly, [17_001, 17_000 + WANTED], *hinted
     async with fleet.db.transaction(timeout=60) as session:
         connection = session.connection
 

@@ -79,19 +79,33 @@ class ExpirySql(DeadlineSql):
         hinted, and none of a sample was already due when it last fired. The last column says so.
         The keys come back if there are fewer than $5.
         """
+        return self._change_and_record(self._has_given_key, self._guard)
+
+    @cached_property
+    def change_range_directly(self) -> str:
+        """The same for the integer keys from $1[1] to $1[2] whose due time is as hinted.
+
+        One index descent, not one a row, makes it a fifth quicker for rows that were inserted
+        together with one deadline, as a campaign's coupons are.
+        """
+        in_range = f"{self._key_columns[0]} BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[2]"
+        guard = f"CASE WHEN {self._due_at} BETWEEN $3 AND $4 THEN {self._guard} END"
+        return self._change_and_record(in_range, guard)
+
+    def _change_and_record(self, keys: str, guard: str) -> str:
         as_hinted, name = f"{self._due_at} BETWEEN $3 AND $4", quote_text(self.name)
         is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
         sample = STREAK_SAMPLE if self.counts_streaks else 0
-        change = f"{self._change} WHERE {self._is_claimed}"
+        change = f"{self._change} WHERE {keys} AND {guard}"
         if self.expiry.undo and self.expiry.set:
             # If another transaction changes a row first, its xmin differs and it is left out.
             table = self.shape.table
             change = f"""{self._change} FROM (
                     SELECT {self._address}, {table}.xmin, {self._copy} FROM {table}
-                    WHERE {self._has_given_key} OFFSET 0
+                    WHERE {keys} OFFSET 0
                 ) lapse_given (lapse_relation, lapse_tid, lapse_xmin, lapse_key, lapse_before)
                 WHERE ({self._address}) = (lapse_relation, lapse_tid) AND {table}.xmin = lapse_xmin
-                  AND {self._guard}"""
+                  AND {guard}"""
         return f"""
             WITH changed AS (
                 {change}

@@ -13,7 +13,7 @@ THREAD_CONCURRENCY = 32
 
 
 class TransactionalHandler(Inside):
-    batching = Batching(most=1_000, at_once=3)
+    batching = Batching(most=1_000, seconds=0.07, at_once=3)
     takes_many = False
     runs_python = True
 

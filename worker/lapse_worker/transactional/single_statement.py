@@ -44,6 +44,10 @@ class SingleStatement:
             self._sit_out -= 1
             return chunk.keys
         node, dues = self._node, sorted(chunk.dues)
+        hinted = from_micros(dues[0]), from_micros(dues[-1])
+        statement, keys = sql.change_directly, chunk.keys
+        if sql.key_type == "bigint" and (ends := _dense_range(chunk, dues)):
+            statement, keys = sql.change_range_directly, ends
         opened, started = time.monotonic(), node.clock.micros()
         try:
             async with node.db.transaction() as session:
@@ -51,14 +55,7 @@ class SingleStatement:
                 await catalog_lock.enter(session, settings, binding.revision)
                 sent = time.monotonic()
                 [(size, changed, stands)] = await session.connection.fetch(
-                    sql.change_directly,
-                    *(
-                        chunk.keys,
-                        node.name,
-                        from_micros(dues[0]),
-                        from_micros(dues[-1]),
-                        len(dues),
-                    ),
+                    statement, keys, node.name, *hinted, len(dues)
                 )
                 if not stands:
                     raise _NotPlain
@@ -79,3 +76,13 @@ class SingleStatement:
             metrics.LATENESS.observe(source, started, sql.late_from(dues[-size:], started))
             metrics.CLAIM_SECONDS.labels(source).observe(time.monotonic() - opened)
         return [] if size >= len(chunk.keys) else list(set(chunk.keys).difference(changed or ()))
+
+
+def _dense_range(chunk: Chunk, dues: list[int]) -> list[Key] | None:
+    """The first and last key, if reading all that lies between beats looking each one up.
+
+    The scan reads rows with one deadline in key order, so the range holds no other batch's rows.
+    """
+    first, last = chunk.keys[0], chunk.keys[-1]
+    is_one_run = chunk.lane != "fresh" and dues[0] == dues[-1]
+    return [first, last] if is_one_run and 0 < int(last) - int(first) < 3 * len(dues) else None
