@@ -1,14 +1,43 @@
 """The `lapse` command. Commands import what they need when they run, to start quickly."""
 
 import sys
-from importlib import import_module
-from pkgutil import iter_modules
 
+from lapse.cli import (
+    browse,
+    controls,
+    definitions,
+    events,
+    fleet,
+    forgetting,
+    local,
+    operate,
+    quartz,
+    run_now,
+    schedules,
+    timers,
+    tokens,
+    undo,
+)
 from lapse.cli.common import cli, complain
 from lapse_schemas.errors import LapseError
 
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")  # which registers its commands
+__all__ = [
+    "browse",
+    "controls",
+    "definitions",
+    "events",
+    "fleet",
+    "forgetting",
+    "local",
+    "main",
+    "operate",
+    "quartz",
+    "run_now",
+    "schedules",
+    "timers",
+    "tokens",
+    "undo",
+]
 
 
 def main() -> None:

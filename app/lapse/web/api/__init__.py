@@ -1,11 +1,21 @@
 """The REST API. Every route needs a token, and those that change something an operator's."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
 from fastapi import APIRouter, Depends
 
 from lapse.web import access, problems
+from lapse.web.api import (
+    action_controls,
+    events,
+    expiries,
+    failures,
+    fleet,
+    history,
+    owners,
+    remote,
+    schedules,
+    timers,
+    tokens,
+)
 
 _schema = problems.Problem.model_json_schema()
 _schema["properties"]["errors"]["items"] = _schema.pop("$defs")["FieldError"]
@@ -16,5 +26,17 @@ router = APIRouter(
     dependencies=[Depends(access.viewer)],
     responses={"4XX": _PROBLEM, "503": _PROBLEM},
 )
-for _module in iter_modules(__path__):
-    router.include_router(import_module(f"{__name__}.{_module.name}").router)
+for _part in (
+    action_controls,
+    events,
+    expiries,
+    failures,
+    fleet,
+    history,
+    owners,
+    remote,
+    schedules,
+    timers,
+    tokens,
+):
+    router.include_router(_part.router)

@@ -3,19 +3,21 @@
 Each module here has a `find(db)` for its own feature, cheap enough to run every second.
 """
 
-from importlib import import_module
-from pkgutil import iter_modules
-
 from lapse_runtime.postgres.pool import Database
+from lapse_runtime.store.concerns import (
+    breaker,
+    bypass,
+    events,
+    left_alone,
+    setbacks,
+    table_keys,
+    unclaimed,
+)
 from lapse_runtime.store.concerns.concern import Concern
 
 __all__ = ["Concern", "find"]
 
-_FEATURES = [
-    import_module(f"{__name__}.{module.name}")
-    for module in iter_modules(__path__)
-    if module.name != "concern"
-]
+_FEATURES = breaker, bypass, events, left_alone, setbacks, table_keys, unclaimed
 
 
 async def find(db: Database) -> list[Concern]:
