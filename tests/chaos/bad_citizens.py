@@ -84,8 +84,10 @@ async def set_deadly_timer(stage, action):
                 if worker.process.popen.poll() is not None:
                     deaths += 1
                     await stage.end(worker, signal.SIGKILL)
-                    await stage.start("worker")
+                    stage.members.append(await stage.spawn("worker"))  # it may be next
             return (action, "1") in await parked(stage)
 
         await until(is_parked, patience=120)
+    for worker in stage.each("worker"):
+        await until(worker.process.is_ready)
     return deaths

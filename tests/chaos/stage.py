@@ -168,14 +168,14 @@ class Stage:
         return [member for member in self.members if member.role == role]
 
     async def start(self, *roles, **environment):
-        started = [await self._spawn(role, self._environment | environment) for role in roles]
+        started = [await self.spawn(role, **environment) for role in roles]
         for member in started:
             await until(member.process.is_ready, patience=120)
         self.members += started
         return started
 
-    async def _spawn(self, role, environment):
-        link = None
+    async def spawn(self, role, **environment):
+        link, environment = None, self._environment | environment
         if self._proxied:
             link = Link(self.fleet.environment["LAPSE_DATABASE_URL"])
             environment["LAPSE_DATABASE_URL"] = await link.open()

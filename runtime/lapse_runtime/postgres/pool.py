@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 import asyncpg
 
+from lapse_runtime.postgres.admission import Admission
 from lapse_runtime.postgres.connecting import connect
 from lapse_runtime.postgres.pooler import keeps_prepared_statements
 from lapse_schemas.namespace import in_namespace
@@ -101,6 +102,8 @@ class Database:
         self.size = size or settings.database_connections - 1  # one is the heartbeat's
         self.name = name
         self._must_write = must_write
+        self._has_spare = False
+        self._spare = asyncio.Lock()
         self._connections: WeakSet[asyncpg.Connection[asyncpg.Record]] = WeakSet()
         self._round_trips = deque([0.0], maxlen=15)
 
@@ -117,6 +120,11 @@ class Database:
             max_inactive_connection_lifetime=60,
             connect=self._connect,
             reset=_keep_as_is,
+        )
+        self._admission = Admission(
+            lambda: self._pool.get_size() - self._has_spare,
+            self.size,
+            lambda: min(max(0.01, 50 * self.round_trip), 0.3),
         )
         return self
 
@@ -160,7 +168,7 @@ class Database:
 
     @asynccontextmanager
     async def session(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
             try:
                 yield Session(connection, self.namespace)
             except asyncio.CancelledError:
@@ -172,7 +180,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, timeout: float | None = TIMEOUT) -> AsyncIterator[Session]:
-        async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+        async with asyncio.timeout(timeout), self._admission, self._pool.acquire() as connection:
             transaction = connection.transaction(isolation="read_committed")
             try:
                 asked = time.monotonic()
@@ -197,6 +205,19 @@ class Database:
     async def fetchval(self, sql: str, *arguments: object) -> Any:
         row = await self.fetchrow(sql, *arguments)
         return row[0] if row else None
+
+    async def execute_beside(self, sql: str, *arguments: object) -> None:
+        """For a caller that holds a connection already, and so must not queue for another.
+
+        From the first call on, one open connection is left spare for these.
+        """
+        self._has_spare = True
+        async with asyncio.timeout(TIMEOUT), self._spare, self._pool.acquire() as connection:
+            try:
+                await Session(connection, self.namespace).execute(sql, *arguments)
+            except asyncio.CancelledError:
+                await _abandon(connection, lambda: connection.execute("SELECT"))
+                raise
 
     async def execute(self, sql: str, *arguments: object) -> int:
         async with self.session() as session:

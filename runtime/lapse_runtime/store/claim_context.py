@@ -6,10 +6,8 @@ from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import setbacks, users_functions
 from lapse_schemas.hints import SourceId
 
-_READ = f"""
-SELECT pg_backend_pid(), ({setbacks.ANY}) IS TRUE,
-       CASE WHEN $3 THEN ({users_functions.FINGERPRINT}) END
-"""
+_READ = f"SELECT pg_backend_pid(), ({setbacks.ANY}) IS TRUE"
+_WITH_FUNCTIONS = f"{_READ}, ({users_functions.FINGERPRINT})"
 
 
 class ClaimContext(NamedTuple):
@@ -19,5 +17,5 @@ class ClaimContext(NamedTuple):
 
 
 async def read(session: Session, worker: str, source: SourceId, *, functions: bool) -> ClaimContext:
-    [row] = await session.fetch(_READ, str(source), worker, functions)
+    [row] = await session.fetch(_WITH_FUNCTIONS if functions else _READ, str(source), worker)
     return ClaimContext(*row)

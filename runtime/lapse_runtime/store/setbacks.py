@@ -119,7 +119,7 @@ async def note_start(
     db: Database, id: int, worker: str, source: SourceId, rows: Sequence[Key]
 ) -> None:
     insert = "INSERT INTO lapse.started VALUES ($1, $2, $3, $4)"
-    await db.execute(insert, id, str(source), worker, list(map(str, rows)))
+    await db.execute_beside(insert, id, str(source), worker, list(map(str, rows)))
 
 
 async def forget_starts(db: Database, ids: Sequence[int]) -> None:

@@ -94,7 +94,8 @@ class DueQueue:
         return min((heap[0][0] for heap in self._heaps.values() if heap), default=None)
 
     def has_backlog_before(self, due: int) -> bool:
-        return bool((heap := self._heaps["backlog"]) and heap[0][0] < due)
+        """Whether more than one batch of it waits. A single one is too little to pace."""
+        return len(heap := self._heaps["backlog"]) > 1 and heap[0][0] < due
 
     def add(self, held: QueuedBatch) -> None:
         if (due := held.next_due) is not None:
