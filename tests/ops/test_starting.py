@@ -11,6 +11,7 @@ from lapse.dev import KafkaServer, PostgresServer, free_port
 from lapse_runtime import kafka
 from lapse_runtime.postgres.migrate import migrate
 from lapse_runtime.postgres.pool import Database
+from lapse_schemas import migrations
 from lapse_schemas.errors import LapseError
 from lapse_schemas.settings import Settings
 from tests.ops.kit import DEFINITIONS, TABLES, changed_url, expect_everything_once
@@ -99,7 +100,8 @@ async def test_racing_migrations_all_succeed_and_one_does_the_work(database_url,
         kafka_partitions=2,
     )
     async with Database(settings) as db:
-        assert sorted(await asyncio.gather(*(migrate(db) for _ in range(6)))) == [0] + [1] * 5
+        found = await asyncio.gather(*(migrate(db) for _ in range(6)))
+    assert sorted(found) == [0] + [migrations.VERSION] * 5
     await asyncio.gather(*(kafka.ensure_topics(settings) for _ in range(6)))
     wanted = kafka.partitions_wanted(settings)
     async with kafka.admin(settings) as admin:
