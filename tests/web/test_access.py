@@ -33,7 +33,8 @@ async def test_no_route_answers_a_stranger_and_none_changes_anything_for_a_viewe
     for verb, path in routes:
         await answer(api.request(verb, path), 401)
         await answer(api.request(verb, path, headers={"authorization": "Bearer wrong"}), 401)
-        may = (verb == "get" or path == "/api/preview") and "tokens" not in path
+        is_preview = path in ("/api/preview", "/api/expiries/1/undo/preview")
+        may = (verb == "get" or is_preview) and "tokens" not in path
         status = (await api.request(verb, path, headers=viewer)).status_code
         assert status in ({200, 400, 404} if may else {403}), (verb, path)
     for page in PAGES:
