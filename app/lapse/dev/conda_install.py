@@ -4,6 +4,7 @@ A process of its own, so that Ctrl-C can end py-rattler's native threads in mid-
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -28,3 +29,4 @@ if __name__ == "__main__":
         asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
     except Exception as error:  # py-rattler's exceptions share no base class
         sys.exit(f"  {error}")
+    os._exit(0)  # py-rattler's threads can crash an interpreter that is shutting down
