@@ -4,11 +4,10 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from lapse.operations.definitions.edits import resolve
+from lapse.operations import lookup
 from lapse.operations.reports import status
 from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store.catalog import Catalog
-from lapse_schemas.errors import NotFound
 
 
 class ActionState(BaseModel):
@@ -40,9 +39,4 @@ async def list_actions(db: Database) -> list[ActionState]:
 
 
 async def get_action(db: Database, name: str) -> ActionState:
-    async with db.session() as session:
-        ref = await resolve(session, name, ["action"])
-    for action in await list_actions(db):
-        if action.name == ref.name:
-            return action
-    raise NotFound(f"{ref} cannot be read. Run `lapse apply` again.")
+    return await lookup.find(db, "action", name, list_actions)

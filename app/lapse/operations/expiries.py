@@ -4,12 +4,11 @@ from datetime import datetime
 
 from pydantic import ConfigDict, Field
 
-from lapse.operations.definitions.edits import resolve
+from lapse.operations import lookup
 from lapse.operations.reports import status
 from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store.catalog import Catalog
 from lapse_schemas.definitions import Expiry
-from lapse_schemas.errors import NotFound
 
 
 class StoredExpiry(Expiry):
@@ -39,9 +38,4 @@ async def list_expiries(db: Database) -> list[StoredExpiry]:
 
 
 async def get_expiry(db: Database, name: str) -> StoredExpiry:
-    async with db.session() as session:
-        ref = await resolve(session, name, ["expiry"])
-    for expiry in await list_expiries(db):
-        if expiry.name == ref.name:
-            return expiry
-    raise NotFound(f"{ref} cannot be read. Run `lapse apply` again.")
+    return await lookup.find(db, "expiry", name, list_expiries)
