@@ -43,7 +43,7 @@ class Children:
         self.environment = {**os.environ, **environment}
         self.running: list[Child] = []
 
-    async def call(self, name: str, command: Command, **environment: str) -> None:
+    async def call(self, name: str, command: Command, **environment: str) -> Child:
         """Run a command to its end."""
         child = self._launch(name, command, environment)
         try:
@@ -52,6 +52,7 @@ class Children:
                     raise child.failure("failed")
         finally:
             child.process.kill()
+        return child
 
     async def spawn(
         self, name: str, command: Command, *, ready: str = "ready", **environment: str

@@ -1,4 +1,4 @@
-"""Measure events in and out, beside a bare aiokafka loop over the same records."""
+"""Measure events in and out, beside a bare aiokafka or aiohttp loop over the same records."""
 
 import argparse
 import asyncio
@@ -14,11 +14,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import asyncpg
+import fastavro
 import uvloop
 from aiohttp import web
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -29,6 +31,7 @@ from bench.children import Children, RunFailed
 from bench.contender import Servers
 from bench.machine import describe_machine
 from bench.measure import connect
+from bench.peers.base import PROGRAMS
 from bench.results import number
 from lapse_runtime import kafka
 from lapse_schemas.settings import Settings
@@ -56,6 +59,19 @@ publish = "{namespace}.out"
 webhook = "${{URL}}"
 secret  = "${{SECRET}}"
 """
+
+ORDER_SCHEMA = {
+    "type": "record",
+    "name": "Order",
+    "fields": [
+        {"name": "type", "type": "string"},
+        {"name": "order_id", "type": "string"},
+        {"name": "pay_by", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "customer", "type": "string"},
+        {"name": "total", "type": "double"},
+    ],
+}
+SCHEMA_PREFIX = b"\0\0\0\0\1"  # Confluent's: a zero, and the schema's id
 
 Rates = dict[str, float]  # records a second
 
@@ -117,26 +133,50 @@ def payload(n: int) -> dict[str, object]:
     return {"customer": f"customer-{n % 5_000}", "total": n % 900 + 0.5}
 
 
-def command(n: int, at: str) -> dict[str, object]:
+def command(n: int, at: datetime) -> dict[str, object]:
     return {"op": "set", "key": f"order-{n}", "action": "publish", "at": at, "payload": payload(n)}
 
 
-def order(n: int, at: str) -> dict[str, object]:
+def order(n: int, at: datetime) -> dict[str, object]:
     return {"type": "order.created", "order_id": f"order-{n}", "pay_by": at, **payload(n)}
 
 
+def to_json(event: object) -> bytes:
+    return json.dumps(event, default=datetime.isoformat).encode()
+
+
+@asynccontextmanager
+async def serving(
+    answer: Callable[[web.BaseRequest], Awaitable[web.Response]],
+) -> AsyncIterator[str]:
+    """The URL of an HTTP server on loopback."""
+    server = web.ServerRunner(web.Server(answer, access_log=None))
+    await server.setup()
+    try:
+        await web.TCPSite(server, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{server.addresses[0][1]}"
+    finally:
+        await server.cleanup()
+
+
 async def intake(
-    topic: str, event: Callable[[int, str], object], site: Site, records: int
+    topic: str,
+    event: Callable[[int, datetime], object],
+    site: Site,
+    records: int,
+    encode: Callable[[object], bytes] = to_json,
+    decode: Callable[[bytes], object] = json.loads,
+    **environment: str,
 ) -> Rates:
     """Every record sets a new timer. The middle is timed, when as much is under way at each end."""
     topic, tomorrow = site.topic(topic), datetime.now(UTC) + timedelta(days=1)
     async with kafka.producer(site.settings, linger_ms=20) as producer:
         for n in range(records):
-            value = json.dumps(event(n, (tomorrow + timedelta(milliseconds=n)).isoformat()))
-            await producer.send(topic, value.encode(), partition=n % PARTITIONS)
-    bare = await bare_consuming(site, topic, records)
+            value = encode(event(n, tomorrow + timedelta(milliseconds=n)))
+            await producer.send(topic, value, partition=n % PARTITIONS)
+    bare = await bare_consuming(site, topic, records, decode)
 
-    await site.start("producer")
+    await site.start("producer", **environment)
     passed = "SELECT sum(next_offset)::bigint FROM stream HAVING sum(next_offset) >= {}"
     first, began = await site.until(passed.format(records * 0.1)), time.perf_counter()
     last, ended = await site.until(passed.format(records * 0.9)), time.perf_counter()
@@ -145,13 +185,34 @@ async def intake(
     return {"lapse": (last - first) / (ended - began), "bare": bare}
 
 
-async def bare_consuming(site: Site, topic: str, records: int) -> float:
+async def avro_intake(site: Site, records: int) -> Rates:
+    schema = fastavro.parse_schema(ORDER_SCHEMA)
+
+    def encode(event: object) -> bytes:
+        fastavro.schemaless_writer(data := BytesIO(), schema, event)
+        return SCHEMA_PREFIX + data.getvalue()
+
+    def decode(value: bytes) -> object:
+        return fastavro.schemaless_reader(BytesIO(value[len(SCHEMA_PREFIX) :]), schema, None)
+
+    async def registry(_: web.BaseRequest) -> web.Response:
+        return web.json_response({"schema": json.dumps(ORDER_SCHEMA)})
+
+    async with serving(registry) as url:
+        return await intake(
+            "orders", order, site, records, encode, decode, LAPSE_SCHEMA_REGISTRY_URL=url
+        )
+
+
+async def bare_consuming(
+    site: Site, topic: str, records: int, decode: Callable[[bytes], object]
+) -> float:
     options = {"bootstrap_servers": site.settings.brokers(), "auto_offset_reset": "earliest"}
     async with AIOKafkaConsumer(topic, **options) as consumer:
         await consumer.getone()
         began, left = time.perf_counter(), records - 1
         async for record in consumer:
-            json.loads(record.value)
+            decode(record.value)
             if not (left := left - 1):
                 break
         return records / (time.perf_counter() - began)
@@ -159,14 +220,16 @@ async def bare_consuming(site: Site, topic: str, records: int) -> float:
 
 async def fire(site: Site, action: str, records: int, **environment: str) -> float:
     """Timed from the timers' one deadline until the last outcome is recorded."""
-    due = await site.db.fetchval("SELECT now()") + timedelta(seconds=4 + records / 30_000)
+    await site.start("producer", "worker", **environment)
+    due = await site.db.fetchval("SELECT now()") + timedelta(seconds=3 + records / 20_000)
     keys = [f"order-{n}" for n in range(records)]
     payloads = [json.dumps(payload(n)) for n in range(records)]
     await site.db.execute(
         "SELECT set_timers($1, $2, $3::timestamptz[], $4)", keys, action, [due] * records, payloads
     )
     await site.db.execute("VACUUM ANALYZE timer")
-    await site.start("producer", "worker", **environment)
+    if await site.db.fetchval("SELECT clock_timestamp() > $1", due):
+        raise RunFailed("the timers fell due while they were being set")
     await site.until(f"SELECT sum(size) >= {records} FROM run WHERE outcome = 'done'")
     taken: timedelta = await site.db.fetchval("SELECT clock_timestamp() - $1", due)
     return records / taken.total_seconds()
@@ -201,22 +264,27 @@ async def bare_producing(
 
 
 async def webhooks(site: Site, records: int) -> Rates:
-    received = []
+    """The bare loop sends Lapse's requests again as they are, so it neither encodes nor signs."""
+    received: list[tuple[bytes, dict[str, str]]] = []
 
     async def receive(request: web.BaseRequest) -> web.Response:
-        received.append(await request.read())
+        received.append((await request.read(), dict(request.headers)))
         return web.Response(status=204)
 
-    endpoint = web.ServerRunner(web.Server(receive, access_log=None))
-    await endpoint.setup()
-    try:
-        await web.TCPSite(endpoint, "127.0.0.1", 0).start()
-        url = f"http://127.0.0.1:{endpoint.addresses[0][1]}"
+    def expect_each_once() -> None:
+        expect(len(received), records)
+        expect(len({json.loads(body)["key"] for body, _ in received}), records)
+
+    async with serving(receive) as url:
         rate = await fire(site, "webhook", records, URL=url, SECRET=secrets.token_hex(16))
-    finally:
-        await endpoint.cleanup()
-    expect(len(received), records)
-    return {"lapse": rate}
+        site.children.stop()
+        expect_each_once()
+        file = site.children.logs / "requests.json"
+        file.write_text(json.dumps(received, default=bytes.decode))
+        received.clear()
+        bare = await site.children.call("bare", [sys.executable, PROGRAMS / "post.py", url, file])
+        expect_each_once()
+    return {"lapse": rate, "bare": records / float(bare.output)}
 
 
 def expect(found: int, wanted: int) -> None:
@@ -227,8 +295,9 @@ def expect(found: int, wanted: int) -> None:
 WORKS: dict[str, tuple[Callable[[Site, int], Awaitable[Rates]], int]] = {
     "commands": (partial(intake, "commands", command), 250_000),
     "subscription": (partial(intake, "orders", order), 250_000),
+    "avro": (avro_intake, 150_000),
     "publish": (publish, 60_000),
-    "webhook": (webhooks, 6_000),
+    "webhook": (webhooks, 25_000),
 }
 
 
@@ -237,8 +306,8 @@ async def measure(arguments: argparse.Namespace, servers: Servers) -> None:
     results = json.loads(path.read_text()) if path.exists() else {"works": {}}
     results["machine"] = await describe_machine(servers.database_url)
     for name in arguments.only:
-        work, records = WORKS[name]
-        runs = []
+        work, full_size = WORKS[name]
+        records, runs = round(full_size * arguments.scale), []
         for _ in range(arguments.runs):
             async with fresh_site(servers) as site:
                 rates = await work(site, records)
@@ -255,6 +324,7 @@ def main() -> None:
     option = parser.add_argument
     option("--only", nargs="+", choices=WORKS, default=list(WORKS), help="these works")
     option("--runs", type=int, default=3, help="of each work")
+    option("--scale", type=float, default=1.0, help="multiplies the number of records")
     option("--servers", type=Path, metavar="DIR", help="use those of `lapse dev --dir DIR`")
     option("--results", type=Path, metavar="FILE", default=Path(__file__).with_suffix(".json"))
     arguments = parser.parse_args()

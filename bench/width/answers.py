@@ -70,7 +70,7 @@ async def _time_list(api: aiohttp.ClientSession, filters: dict[str, str]) -> flo
     return await _median_ms(list_runs)
 
 
-async def _median_ms(call: Callable[[], Awaitable[None]]) -> float:
+async def _median_ms(call: Callable[[], Awaitable[object]]) -> float:
     durations = []
     for _ in range(5):
         started = time.monotonic()
