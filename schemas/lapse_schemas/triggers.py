@@ -41,6 +41,12 @@ def first_slot(
     return next(slots(schedule, start, start, context), None)
 
 
+def first_slot_ever(schedule: Schedule, context: Context = NO_CONTEXT) -> datetime | None:
+    """The first slot of a schedule that has `starts_at`, though it may be long past."""
+    assert schedule.starts_at
+    return first_slot(schedule, schedule.starts_at, context, is_new=True)
+
+
 def slots(
     schedule: Schedule,
     anchor: datetime,

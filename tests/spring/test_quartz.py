@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from datetime import UTC, datetime
+from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -22,6 +22,13 @@ from tests.spring.jvm import JAVA, blocks, jdbc_url
 
 START = "2090-03-01T05:30:00+00:00"
 RENAMED = {"a b": "a-b", "a/b": "a-b-2"}
+COUNT = (
+    "INSERT INTO effect VALUES (:key, extract(epoch FROM :due_at) * 1000, 1) "
+    "ON CONFLICT (key, at) DO UPDATE SET n = effect.n + 1"
+)
+STILL_OWED = """
+SELECT EXISTS (SELECT FROM lapse.schedule WHERE name LIKE 'owes-%' AND next_at IS NOT NULL)
+    OR EXISTS (SELECT FROM lapse.timer WHERE source LIKE 'owes-%')"""
 
 
 @pytest.fixture
@@ -34,7 +41,10 @@ async def quartz_firings(fleet, trial):
     url = jdbc_url(fleet.environment["LAPSE_DATABASE_URL"])
     said = subprocess.check_output([*JAVA, "-cp", trial, "trial.QuartzTables", url], text=True)
     lines = (line.split("\t") for line in said.splitlines() if line.startswith("fires\t"))
-    return {name: list(map(int, times)) for _, name, *times in lines}
+    firings = defaultdict(list)
+    for _, name, *times in lines:
+        firings[name] += map(int, times)
+    return firings
 
 
 def listed(report, heading):
@@ -50,7 +60,7 @@ def listed(report, heading):
 
 def first_firings(fields):
     schedule = Schedule.parse(fields)
-    first = triggers.first_slot(schedule, datetime.now(UTC), is_new=True)
+    first = triggers.first_slot_ever(schedule)
     return [to_micros(slot) // 1000 for slot in islice(triggers.slots(schedule, first), 20)]
 
 
@@ -60,6 +70,7 @@ async def test_importing_what_quartz_wrote(fleet, quartz_firings):
     url = jdbc_url(fleet.environment["LAPSE_DATABASE_URL"])
     await schedules_fire_when_quartz_would(fleet, url, quartz_firings)
     await the_documented_commands_set_each_timer_once(fleet, url)
+    await a_cut_over_loses_and_repeats_no_slot(fleet, url, quartz_firings)
     await other_schedulers_are_read_apart(fleet, url)
 
 
@@ -72,7 +83,6 @@ async def schedules_fire_when_quartz_would(fleet, url, quartz_firings):
     reasons = {
         "fortnights": "No cron expression",
         "office": "daily time interval",
-        "ended": "in the past",
         "too-fast": "at least 10ms",
         "dropped": "misfired",
         "paused": "PAUSED",
@@ -81,6 +91,7 @@ async def schedules_fire_when_quartz_would(fleet, url, quartz_firings):
     assert left_out.keys() == reasons.keys()
     assert all(reason in left_out[name] for name, reason in reasons.items())
     elsewhere = {"order-1", "overdue", "주문 '1'", "once", "hourly"}
+    elsewhere |= {"ran", "owes-all", "owes-one", "owes-none"}
     for name in quartz_firings.keys() - left_out.keys() - elsewhere:
         assert first_firings(schedules[RENAMED.get(name, name)]) == quartz_firings[name], name
 
@@ -93,6 +104,7 @@ async def schedules_fire_when_quartz_would(fleet, url, quartz_firings):
     assert {name: schedules[name]["missed"] for name in missed} == missed
     paused = {name for name, fields in schedules.items() if "enabled" in fields}
     assert paused == {"workdays", "old.daily"}
+    assert [name for name in schedules if "catch_up_until" not in schedules[name]] == ["old.daily"]
     assert listed(result.stderr, "To check").keys() == {*paused, "forever", "counter", "counter-2"}
     assert "Quartz is running" not in result.stderr
     assert "# SELECT count(" in result.stdout
@@ -137,8 +149,29 @@ async def the_documented_commands_set_each_timer_once(fleet, url):
     assert [timer["key"] for timer in await fleet.sql.fetch(timers)] == ["order-1"]
 
 
+async def a_cut_over_loses_and_repeats_no_slot(fleet, url, quartz_firings):
+    async def cut_over():
+        file = (await fleet.cli("import", "quartz", url, "--scheduler", "stopped")).stdout
+        await fleet.apply(file.replace("remote = true", f'sql = "{COUNT}"'))
+        await fleet.until(STILL_OWED, False)
+
+    await fleet.sql.execute("CREATE TABLE effect (key text, at bigint, n int, UNIQUE (key, at))")
+    [process] = await fleet.start("standalone")
+    await cut_over()
+    await cut_over()
+    await process.stop()
+    assert quartz_firings["ran"]
+    owed = [("owes-all", at, 1) for at in quartz_firings["owes-all"][len(quartz_firings["ran"]) :]]
+    effects = await fleet.sql.fetch("SELECT * FROM effect ORDER BY key, at")
+    assert list(map(tuple, effects)) == [*owed, ("owes-one", quartz_firings["owes-one"][-1], 1)]
+    assert owed
+
+
 async def other_schedulers_are_read_apart(fleet, url):
-    assert "crashed, mail, shop" in (await fleet.cli("import", "quartz", url, expect=1)).stderr
+    assert (
+        "crashed, mail, shop, stopped"
+        in (await fleet.cli("import", "quartz", url, expect=1)).stderr
+    )
 
     crashed = await fleet.cli("import", "quartz", url, "--scheduler", "crashed")
     assert "Quartz is running" in crashed.stderr

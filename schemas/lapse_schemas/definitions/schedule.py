@@ -76,6 +76,7 @@ class Schedule(Definition):
     initial_delay: Duration = timedelta(0)
     starts_at: Instant | None = None
     ends_at: Instant | None = None
+    catch_up_until: Instant | None = None
     jitter: Duration = timedelta(0)
     overlap: Annotated[Overlap | None, LowerCase] = None
     grace: PositiveDuration = timedelta(seconds=60)
@@ -138,5 +139,9 @@ class Schedule(Definition):
             yield "calendar", "does not apply to `delay`. Use `cron` or `every`."
         if self.delay and self.overlap:
             yield "overlap", "does not apply to `delay`, whose runs never overlap. Remove it."
+        if self.catch_up_until and not self.starts_at:
+            yield "catch_up_until", "needs `starts_at`, which is where catching up begins."
+        if self.catch_up_until and self.initial_delay:
+            yield "initial_delay", "cannot go with `catch_up_until`. Keep one."
         if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
             yield "ends_at", "is before `starts_at`, so the schedule can never fire."

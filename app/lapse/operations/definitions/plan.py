@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lapse.operations.definitions import owners, replanning, stored
+from lapse.operations.definitions import catching_up, owners, replanning, stored
 from lapse.operations.definitions.change import Change, Stored, differing, field_text, json_text
 from lapse.operations.definitions.expiry_check import check_expiry
 from lapse.operations.definitions.inspection import Inspector
@@ -87,6 +87,9 @@ class Plan:
         self._check_named_actions()
         self.mistakes += owners.shared_actions(self.changes, self._from_other_files, self._handlers)
         self.mistakes += await replanning.mistakes(self._session, self.changes, self._now)
+        decisions = await catching_up.decide(self._session, self.changes, self._now)
+        for ref, decision in decisions.items():
+            self.report[ref].notes.append(decision.note)
 
     async def _plan_definition(self, ref: Ref, definition: Definition) -> None:
         old, in_file = self._existing.get(ref, Stored()), definition.fields()

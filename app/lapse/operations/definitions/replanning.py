@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from lapse.operations.definitions import catching_up
 from lapse.operations.definitions.change import Change, differing
 from lapse_runtime.postgres.pool import Session
 from lapse_runtime.store import backfills, schedules
@@ -42,7 +43,11 @@ def _of_edit(change: Change, calendars: dict[str, Calendar], now: datetime) -> I
     # A schedule that has run its course may stay, but none may be made so.
     elif TIMING.intersection(differing(change.old.fields or {}, change.new.fields)):
         context = _context(change.ref.name, schedule, calendars)
-        if not triggers.first_slot(schedule, now, context, is_new=_starts_afresh(change)):
+        if schedule.catch_up_until:  # its file stays valid, however late it is applied
+            first = triggers.first_slot_ever(schedule, context)
+        else:
+            first = triggers.first_slot(schedule, now, context, is_new=_starts_afresh(change))
+        if not first:
             field = "ends_at" if schedule.ends_at else "calendar" if schedule.calendar else "cron"
             yield Mistake(subject, field, "leaves no firing to come, so it can never fire.")
 
@@ -103,6 +108,15 @@ async def _renew_plans(
     await backfills.cancel(session, deleted)
     # Only from here on can no slot of the old plan start, and be repeated by the new one.
     now = await session.fetchval("SELECT clock_timestamp()")
+    decisions = await catching_up.decide(session, edits, now)
+    behind = {ref.name for ref, decision in decisions.items() if decision.catches_up}
+
+    def first_slot(name: str, schedule: Schedule, is_new: bool) -> datetime | None:
+        context = _context(name, schedule, calendars)
+        if name in behind:
+            return triggers.first_slot_ever(schedule, context)
+        return triggers.first_slot(schedule, now, context, is_new=is_new)
+
     await session.execute(
         """
         WITH deleted AS (DELETE FROM lapse.schedule WHERE name = ANY ($3))
@@ -111,9 +125,7 @@ async def _renew_plans(
         ON CONFLICT (name) DO UPDATE SET next_at = excluded.next_at, plan = DEFAULT""",
         list(retimed),
         [
-            triggers.first_slot(schedule, now, _context(name, schedule, calendars), is_new=is_new)
-            if schedule.enabled
-            else None
+            first_slot(name, schedule, is_new) if schedule.enabled else None
             for name, (schedule, is_new) in retimed.items()
         ],
         deleted,

@@ -49,7 +49,9 @@ async def patch_schedule(
     """None puts a field back to its default. A new trigger replaces the old one."""
 
     def patched(fields: Fields) -> Fields:
-        replaced = _TRIGGERS if any(patch.get(trigger) for trigger in _TRIGGERS) else ()
+        replaced = [*_TRIGGERS] if any(patch.get(trigger) for trigger in _TRIGGERS) else []
+        if patch.get("initial_delay") or not patch.get("starts_at", True):
+            replaced.append("catch_up_until")  # which the console's editor does not show
         kept = {field: value for field, value in fields.items() if field not in replaced}
         return {
             field: value

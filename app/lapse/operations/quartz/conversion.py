@@ -18,6 +18,9 @@ _FIRING_STATES = ("WAITING", "ACQUIRED", "EXECUTING", "BLOCKED")
 _FIXED_UNITS = {"SECOND": 1_000, "MINUTE": 60_000, "HOUR": 3_600_000}
 _UTC_NAMES = ("GMT", "Etc/GMT", "GMT+00:00", "UCT", "Universal", "Zulu")
 _DEFAULT_PRIORITY = 5
+# How long an import may wait for its `apply`. A file that is applied later is taken to be for
+# another database, which owes none of Quartz's firings.
+_CUT_OVER = timedelta(days=1)
 _NEVER = 221_845_392_000_000  # the year 9000, in milliseconds
 
 # Quartz's misfire instructions. Their numbers depend on the kind of trigger.
@@ -107,9 +110,11 @@ class Conversion:
         self.timers[action, key] = Timer(action, key, at, payload)
 
     def _add_schedule(self, trigger: Trigger, action: str, payload: Fields) -> None:
-        # It starts at Quartz's next firing, so none that Quartz has run is run again.
+        # It starts at Quartz's next firing, so none is run again, and none is left out.
         starts_at = _instant(trigger.next_fire_time)
         fields = self._timing(trigger) | {"action": action, "starts_at": starts_at}
+        if trigger.state in _FIRING_STATES:
+            fields["catch_up_until"] = self._now.replace(microsecond=0) + _CUT_OVER
         if ends_at := _end(trigger):
             fields["ends_at"] = ends_at
         fields["missed"] = _missed(trigger)
@@ -118,18 +123,17 @@ class Conversion:
         optional = {"group": group, "description": trigger.description, "payload": payload}
         fields |= {field: value for field, value in optional.items() if value}
         try:
-            first = triggers.first_slot(Schedule.parse(fields), self._now, is_new=True)
+            schedule = Schedule.parse(fields)
         except Invalid as error:
             problem = str(error).rstrip(".")
             raise _LeftOut(f"Lapse refuses its schedule: {problem}") from None
-        if first is None:
+        since = starts_at if schedule.catch_up_until else self._now
+        if triggers.first_slot(schedule, since, is_new=True) is None:
             raise _LeftOut("Its last firing is in the past")
 
         if trigger.state not in _FIRING_STATES:
             fields["enabled"] = False
             self._note(trigger, f"It is {trigger.state} in Quartz, so it is paused")
-        elif starts_at < self._now:
-            self._note(trigger, "Slots since its `starts_at` have passed: see `lapse run --from`")
         if trigger.calendar:
             fields["enabled"] = False
             note = f"It is paused, since the calendar {trigger.calendar!r} is not carried over"

@@ -30,6 +30,7 @@ public class QuartzTables {
   static final Date START = Date.from(Instant.parse("2090-03-01T05:30:00Z"));
   static final TimeZone SEOUL = TimeZone.getTimeZone("Asia/Seoul");
   static final CountDownLatch STARTED = new CountDownLatch(2);
+  static final CountDownLatch LAST_RAN = new CountDownLatch(1);
 
   public static class ReportJob implements Job {
     public void execute(JobExecutionContext context) {}
@@ -50,6 +51,19 @@ public class QuartzTables {
       while (true) {
         java.util.concurrent.locks.LockSupport.park();
       }
+    }
+  }
+
+  @DisallowConcurrentExecution
+  public static class LastJob implements Job {
+    public void execute(JobExecutionContext context) throws JobExecutionException {
+      try {
+        context.getScheduler().standby();
+      } catch (SchedulerException error) {
+        throw new JobExecutionException(error);
+      }
+      System.out.println("fires\tran\t" + context.getScheduledFireTime().getTime());
+      LAST_RAN.countDown();
     }
   }
 
@@ -74,6 +88,8 @@ public class QuartzTables {
     timers();
     open("mail", true);
     add("주문 '1'", job(CancelOrderJob.class).usingJobData("a b", "서울=😀\n\\"), once());
+    open("stopped", false);
+    stopped();
     open("crashed", false);
     add("once", job(EndlessJob.class), newTrigger());
     add("hourly", job(EndlessJob.class),
@@ -120,6 +136,22 @@ public class QuartzTables {
         job(ReportJob.class).build(), with(cron("0 0 5 * * ?")).withIdentity("daily", "old").build());
     quartz.pauseTriggers(GroupMatcher.triggerGroupEquals("old"));
     quartz.addJob(job(EndlessJob.class).withIdentity("by-hand").storeDurably().build(), false);
+  }
+
+  /** Quartz runs one of five hourly firings, all of them past, and is shut down. */
+  static void stopped() throws Exception {
+    var start = Date.from(Instant.now().minusSeconds(270 * 60));
+    var fiveTimes = repeatMinutelyForTotalCount(5, 60);
+    add("owes-all", job(LastJob.class),
+        with(fiveTimes.withMisfireHandlingInstructionIgnoreMisfires()).startAt(start));
+    quartz.start();
+    LAST_RAN.await();
+    quartz.shutdown(true);
+    open("stopped", false);
+    add("owes-one", job(LastJob.class), with(repeatMinutelyForTotalCount(5, 60)).startAt(start));
+    add("owes-none", job(LastJob.class),
+        with(cron("0 0 1 * * ? 2001").withMisfireHandlingInstructionDoNothing())
+            .startAt(new Date(0)));
   }
 
   static void timers() throws Exception {
