@@ -16,6 +16,7 @@ SERVER_SETTINGS = (
     "fsync",
     "synchronous_commit",
 )
+VERSION_OF = {"node": "node --version", "java": "java --version", "go": "go version"}
 
 
 async def describe_machine(database_url: str) -> dict[str, str]:
@@ -28,7 +29,7 @@ async def describe_machine(database_url: str) -> dict[str, str]:
         "memory": f"{memory / 2**30:.0f} GiB",
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        **{program: _version(program) for program in ("node", "java") if shutil.which(program)},
+        **{program: _version(program) for program in VERSION_OF if shutil.which(program)},
         **server,
     }
 
@@ -40,4 +41,4 @@ def _processor() -> str:
 
 
 def _version(program: str) -> str:
-    return subprocess.getoutput(f"{program} --version").splitlines()[0]
+    return subprocess.getoutput(VERSION_OF[program]).splitlines()[0]
