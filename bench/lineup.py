@@ -7,12 +7,15 @@ from bench.ours.contenders import Draining, Expiring, Timers
 from bench.peers.by_hand import BareLoop, ByHand
 from bench.peers.graphile import Graphile
 from bench.peers.jvm import DbScheduler, Quartz
+from bench.peers.orms import OrmJobs, Procrastinate
 from bench.peers.pgqueuer import PgQueuer
+from bench.peers.river import River
 from bench.peers.starter import Starter
 from bench.works import (
     JAVA_UPDATE,
     LATENESS,
     ONE_DEADLINE,
+    ORM_UPDATES,
     OVERDUE,
     TIMERS_EMPTY,
     TIMERS_UPDATE,
@@ -24,6 +27,7 @@ save_each = partial(ByHand, name="save-each", label="Select, then save each", me
 poller = partial(ByHand, name="poller", label="SKIP LOCKED poller", method="poll")
 graphile = partial(Graphile, name="graphile", label="Graphile Worker")
 pgqueuer = partial(PgQueuer, name="pgqueuer", label="PgQueuer")
+river = partial(River, name="river", label="River")
 db_scheduler = partial(DbScheduler, name="db-scheduler", label="db-scheduler")
 quartz = partial(Quartz, name="quartz", label="Quartz")
 
@@ -45,6 +49,7 @@ LINEUP: dict[Work, list[Contender]] = {
     TIMERS_EMPTY: [
         Timers(name="lapse", label="Lapse", action="empty", rows=500_000, lead=11),
         graphile(rows=300_000, lead=3.8),
+        river(rows=120_000, lead=6, connections=1),
         pgqueuer(rows=120_000, lead=2.3, processes=2),
         db_scheduler(rows=60_000),
         quartz(rows=2_500),
@@ -70,6 +75,7 @@ LINEUP: dict[Work, list[Contender]] = {
             processes=2,
         ),
         graphile(rows=50_000, concurrency=64, local_queue=1000),
+        river(rows=30_000, lead=2.5),
         pgqueuer(rows=32_000, processes=2),
         db_scheduler(rows=30_000),
         quartz(rows=2_500),
@@ -92,6 +98,13 @@ LINEUP: dict[Work, list[Contender]] = {
         ),
         db_scheduler(rows=100_000, lead=6),
     ],
+    **{
+        work: [
+            OrmJobs(name="lapse", label="Lapse", orm=orm, rows=2_000, lead=10),
+            Procrastinate(name="procrastinate", label="Procrastinate", orm=orm, rows=2_000, lead=5),
+        ]
+        for orm, work in ORM_UPDATES.items()
+    },
     LATENESS: [
         Expiring(name="lapse", label="Lapse, expiry", rows=10_000, lead=5),
         Timers(name="lapse-timers", label="Lapse, timers", action="each", rows=10_000, lead=5),

@@ -86,6 +86,16 @@ TIMERS_UPDATE = Work(
 JAVA_UPDATE = Work(
     "java-update", "Java jobs that each update a row", reference="db-scheduler", indexed=False
 )
+ORM_UPDATES = {
+    orm: Work(
+        f"{orm}-update", f"{title} that each update a row", reference="procrastinate", indexed=False
+    )
+    for orm, title in {
+        "django": "Django jobs",
+        "sqlalchemy": "SQLAlchemy jobs",
+        "sqlalchemy-async": "Async SQLAlchemy jobs",
+    }.items()
+}
 LATENESS = Work(
     "lateness",
     "Lateness at 1,000 deadlines a second",

@@ -141,6 +141,27 @@ class Timers(Lapse):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Remote(Lapse):
+    """Timers of the remote action `job`. A subclass starts the application that claims them."""
+
+    workers: int = 1
+
+    unfinished: ClassVar[str] = Timers.unfinished
+
+    def definitions(self, run: Run) -> str:
+        return "action.job.remote = true"
+
+    async def prepare(self, run: Run) -> None:
+        await super().prepare(run)
+        await run.db.execute(
+            "SELECT lapse.set_timers(array_agg(id::text), 'job', array_agg(expires_at)) FROM coupon"
+        )
+
+    async def finish(self, run: Run) -> None:
+        """Lapse's own figures would leave out the application, which does the work."""
+
+
 async def _metrics(child: Child) -> dict[tuple[str, str | None], float]:
     [url] = re.findall(r'"url": "([^"]+)"', child.output)
     async with aiohttp.request("GET", f"{url}/metrics") as response:

@@ -3,11 +3,10 @@
 import asyncio
 import subprocess
 from dataclasses import dataclass
-from typing import ClassVar
 from urllib.parse import urlsplit
 
 from bench.contender import Run
-from bench.ours.contenders import ROOT, Lapse, Timers
+from bench.ours.contenders import ROOT, Remote
 from bench.peers.base import PROGRAMS
 
 STARTER = ROOT / "clients" / "spring"
@@ -16,12 +15,9 @@ CLASS_PATH = f"{BUILT}:{STARTER}/target/classes:{BUILT}/*"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Starter(Lapse):
+class Starter(Remote):
     shares_transactions: bool
     threads: int = 6
-    workers: int = 1
-
-    unfinished: ClassVar[str] = Timers.unfinished
 
     def fetch(self) -> None:
         maven = ["mvn", "--quiet", "--batch-mode", "compile", "dependency:copy-dependencies"]
@@ -31,15 +27,6 @@ class Starter(Lapse):
         )
         source = PROGRAMS / "spring" / "StarterWorker.java"
         subprocess.run(["javac", "-proc:none", "-cp", CLASS_PATH, "-d", BUILT, source], check=True)
-
-    def definitions(self, run: Run) -> str:
-        return "action.job.remote = true"
-
-    async def prepare(self, run: Run) -> None:
-        await super().prepare(run)
-        await run.db.execute(
-            "SELECT lapse.set_timers(array_agg(id::text), 'job', array_agg(expires_at)) FROM coupon"
-        )
 
     async def start(self, run: Run) -> None:
         url = urlsplit(run.database_url)
@@ -54,6 +41,3 @@ class Starter(Lapse):
             LAPSE_THREADS=str(self.threads),
         )
         await asyncio.gather(super().start(run), application)
-
-    async def finish(self, run: Run) -> None:
-        """Lapse's own figures would leave out the application, which does the work."""
