@@ -14,7 +14,20 @@ from pathlib import Path
 import uvloop
 
 from bench.machine import describe_machine
-from bench.width import answers, cpu, definitions, growth, guest, lateness, setting, shapes
+from bench.width import (
+    answers,
+    cpu,
+    definitions,
+    expressions,
+    growth,
+    guest,
+    lateness,
+    remote,
+    setting,
+    shapes,
+    undo,
+    without_kafka,
+)
 from bench.width.figures import Figure, Outcome, Results
 from bench.width.stage import Stage, open_stage
 from lapse.dev import DevError, Servers, private_servers
@@ -29,6 +42,10 @@ SCENARIOS: dict[str, Scenario] = {
     "timers": growth.timers,
     "schedules": definitions.schedules,
     "expiries": definitions.expiries,
+    "remote": remote.remote,
+    "expressions": expressions.expressions,
+    "undo": undo.undo,
+    "without-kafka": without_kafka.without_kafka,
     "guest": guest.guest,
     "startup": answers.startup,
     "history": answers.history,

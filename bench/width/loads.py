@@ -10,6 +10,7 @@ from bench.width.stage import Stage, expect
 from bench.works import LATENESS
 
 LEAD = 2  # seconds from loading a stream of deadlines to its first
+WARM_UP = 500  # deadlines
 MICROSECOND = timedelta(microseconds=1)
 
 
@@ -22,12 +23,13 @@ class Rows:
     values: str = "i"
     key: str = "id"
     effect: str = f'set = "{LATENESS.effect}"'
+    deadline: str = "expires_at"  # an expression must give that column's value
 
     def definition(self, *, enabled: bool = True, offset: str = "0s") -> str:
         return f"""
             [expiry.{self.name}]
             table = "{self.name}"
-            deadline = "expires_at"
+            deadline = "{self.deadline}"
             offset = "{offset}"
             where = "NOT is_used"
             backlog = "run"
@@ -68,36 +70,48 @@ class Rows:
         return f"SELECT expires_at, used_at, n FROM {self.name}"
 
 
+@dataclass(frozen=True)
 class Timers:
-    """Timers of the action `note`, which adds a row to `noted` each time it runs."""
+    """Timers of the action `name`, which adds a row to `table` each time it runs."""
 
-    name = "note"
-    trace = "SELECT min(due_at), min(at), count(*) FROM noted GROUP BY key"
+    name: str = "note"
+    table: str = "noted"
+    is_remote: bool = False  # then whoever claims them adds the rows
 
     async def create(self, stage: Stage) -> None:
-        await stage.execute("""
-            CREATE TABLE noted (
+        await stage.execute(f"""
+            CREATE TABLE {self.table} (
                 key text COLLATE "C", due_at timestamptz, at timestamptz DEFAULT clock_timestamp()
             )""")
-        await stage.apply('action.note.sql = "INSERT INTO noted VALUES (:key, :due_at)"')
+        sql = f'sql = "INSERT INTO {self.table} VALUES (:key, :due_at)"'
+        await stage.apply(f"action.{self.name}.{'remote = true' if self.is_remote else sql}")
 
     async def add(self, stage: Stage, numbers: range, first: datetime, spacing: timedelta) -> None:
         due = f"$1::timestamptz + (i - {numbers.start}) * $2::interval"
         await stage.load(
             f"""INSERT INTO lapse.timer (keyed, action, key, run_at, due_at)
-                SELECT true, 'note', lpad(i::text, 10, '0'), {due}, {due}""",
+                SELECT true, '{self.name}', lpad(i::text, 10, '0'), {due}, {due}""",
             *(numbers, first, spacing),
         )
 
     async def wait(self, stage: Stage, until: datetime) -> None:
         await stage.until(
-            "SELECT coalesce(min(run_at) > $1, true) FROM lapse.timer WHERE action = 'note'", until
+            f"""SELECT coalesce(min(run_at) > $1, true)
+                   AND NOT EXISTS (SELECT FROM lapse.lease WHERE action = '{self.name}')
+                FROM lapse.timer WHERE action = '{self.name}' """,
+            until,
         )
 
     async def check(self, stage: Stage, rows: int) -> None:
-        [(runs, keys)] = await stage.fetch("SELECT count(*), count(DISTINCT key) FROM noted")
+        [(runs, keys)] = await stage.fetch(
+            f"SELECT count(*), count(DISTINCT key) FROM {self.table}"
+        )
         expect(keys, rows, "run")
         expect(runs, rows, "the runs")
+
+    @property
+    def trace(self) -> str:
+        return f"SELECT min(due_at), min(at), count(*) FROM {self.table} GROUP BY key"
 
 
 Load = Rows | Timers
@@ -105,9 +119,26 @@ Load = Rows | Timers
 
 async def warm_up(stage: Stage, load: Load) -> None:
     """Have the first connections and statements made, which no later deadline pays for."""
-    first, numbers = await stage.soon(0.3), range(-1_000_000, -999_500)
+    first, numbers = await stage.soon(0.3), range(-1_000_000, -1_000_000 + WARM_UP)
     await load.add(stage, numbers, first, timedelta(milliseconds=1))
     await load.wait(stage, first + timedelta(seconds=0.5))
+
+
+async def backlog_and_trickle(stage: Stage, load: Load, what: str, full_size: int) -> list[Figure]:
+    """The rate of a backlog that fell due during a short pause, and then a trickle's lateness."""
+    rows = stage.sized(full_size)
+    await warm_up(stage, load)
+    await stage.pause(load.name)
+    await load.add(stage, range(rows), since := await stage.soon(0), MICROSECOND)
+    await stage.settle()
+    await stage.resume(load.name)
+    seconds = await stage.worked_off([load.name], rows, since)
+    await load.check(stage, WARM_UP + rows)
+    await stage.settle()
+    trickle = await stream(
+        stage, load, f"{what}, 47 a second", per_second=47, seconds=4, first_number=rows
+    )
+    return [Figure(f"{what}, a backlog of {rows:,}", rows / seconds, "a second"), *trickle]
 
 
 async def stream(
