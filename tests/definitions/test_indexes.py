@@ -4,6 +4,7 @@ import asyncpg
 import pytest
 
 from lapse.operations.definitions.indexes import LARGE_TABLE
+from lapse.operations.reports.doctor.work import check_definitions
 from lapse_producer.scan.scanner import PAGE
 from lapse_schemas.errors import Invalid
 from tests.expiries.helpers import (
@@ -78,3 +79,28 @@ async def test_a_build_that_was_interrupted_is_picked_up(fleet):
         WHERE NOT indisprimary"""
     assert await column(fleet, valid) == [True] * 3
     assert (await statements(fleet))["coupon"].shape.index_orders_ties
+
+
+@pytest.mark.parametrize("partitioning", ["", "PARTITION BY RANGE (id)"])
+async def test_doctor_finds_the_indexes_that_edits_leave_behind(fleet, partitioning):
+    async def follow_doctor():
+        cures = [each.cure async for each in check_definitions(fleet.db) if each.level != "ok"]
+        for statement in "".join(cures).splitlines():
+            await fleet.sql.execute(statement)
+        return len(await column(fleet, INDEXES))
+
+    await fleet.sql.execute(
+        f"CREATE TABLE coupon (id int PRIMARY KEY, at timestamptz, {COUNTED}) {partitioning}"
+    )
+    if partitioning:
+        await fleet.sql.execute("CREATE TABLE every_coupon PARTITION OF coupon DEFAULT")
+    by_expression = expiry("later", table="coupon", deadline="at + n * interval '1 day'")
+    await fleet.apply(expiry("coupon") + by_expression, create_indexes=True)
+    assert await follow_doctor() == 2
+    await fleet.apply(expiry("coupon", where="NOT done AND n = 0"))  # the same index serves it
+    assert await follow_doctor() == 2
+    await fleet.apply(expiry("coupon", where="n = 0"), create_indexes=True)
+    assert await follow_doctor() == 2
+    await fleet.apply(expiry("coupon", where="n = 0"), prune=True)
+    assert await follow_doctor() == 1
+    assert (await column(fleet, INDEXES))[0].endswith("(n = 0)")

@@ -1,6 +1,8 @@
 """Whether an index lets an expiry be scanned cheaply, and the statements that would make one."""
 
 import asyncio
+import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -21,8 +23,8 @@ LARGE_TABLE = 100_000
 # The table's partitions and then the table, each with our index and whether it is there yet.
 # The index is named after its definition, so that an interrupted build can be picked up.
 _TO_INDEX = """
-SELECT format('%I.%I', nspname, relname), relkind = 'p', quote_ident(name), index,
-       (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(index))
+SELECT format('%I.%I', nspname, relname), relkind = 'p', quote_ident(name) AS quoted, index,
+       (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(index)), name
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace,
      LATERAL (SELECT left(relname, 48 * length(relname) / greatest(octet_length(relname), 48))
                      || '_lapse_' || left(md5(relname || $2), 8) AS name) named,
@@ -58,18 +60,34 @@ async def has_index(session: Session, sql: ExpirySql) -> bool:
     return await _needs_no_sort(session, sql.ordered_by_index(with_key=False))
 
 
+async def wanted_by(session: Session, sql: ExpirySql) -> set[str]:
+    """The names of the indexes that serve the expiry, and of those that `apply` would make."""
+    definition, _ = await _best_index(session, sql)
+    names = {row["name"] for row in await session.fetch(_TO_INDEX, sql.shape.table, definition)}
+    for with_key in (True, False):
+        plan = await _plan(session, sql.ordered_by_index(with_key=with_key), "FORMAT JSON")
+        names.update(map(json.loads, re.findall(r'"Index Name": (".*")', "".join(plan))))
+    return names
+
+
 async def _needs_no_sort(session: Session, query: str) -> bool:
     """The planner is the judge: only it knows whether `where` implies an index's predicate."""
-    async with trial(session):
-        off = dict.fromkeys(["enable_sort", "enable_incremental_sort", "enable_seqscan"], "off")
-        await session.execute(local_settings(**off, jit="off"))
-        plan = await session.connection.fetch(f"EXPLAIN (COSTS OFF) {query}")
-    steps = [line.strip(" ->") for [line] in plan]
+    steps = [line.strip(" ->") for line in await _plan(session, query, "COSTS OFF")]
     return "Sort" not in steps and "Incremental Sort" not in steps
 
 
-async def _statements(session: Session, sql: ExpirySql) -> list[str]:
-    """Nothing in the index may raise an error, since that would fail the application's write."""
+async def _plan(session: Session, query: str, options: str) -> list[str]:
+    async with trial(session):
+        off = dict.fromkeys(["enable_sort", "enable_incremental_sort", "enable_seqscan"], "off")
+        await session.execute(local_settings(**off, jit="off"))
+        return [line for [line] in await session.connection.fetch(f"EXPLAIN ({options}) {query}")]
+
+
+async def _best_index(session: Session, sql: ExpirySql) -> tuple[str, list[str]]:
+    """Its definition, and the statements that it needs first.
+
+    Nothing in the index may raise an error, since that would fail the application's write.
+    """
     statements: list[str] = []
     if sql.shape.expression:
         sql, statements = await deadline_functions.beside_table(session, sql)
@@ -77,7 +95,12 @@ async def _statements(session: Session, sql: ExpirySql) -> list[str]:
     definition = f"({', '.join(dict.fromkeys([sql.indexed_deadline, *keys]))})"
     if await _can_be_partial(session, sql):
         definition += f" WHERE {sql.shape.safe_where}"
-    for table, is_parent, name, index, is_valid in await session.fetch(
+    return definition, statements
+
+
+async def _statements(session: Session, sql: ExpirySql) -> list[str]:
+    definition, statements = await _best_index(session, sql)
+    for table, is_parent, name, index, is_valid, _ in await session.fetch(
         _TO_INDEX, sql.shape.table, definition
     ):
         # A parent's index only attaches those of its partitions, and covers partitions to come.

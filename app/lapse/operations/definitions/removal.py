@@ -1,4 +1,4 @@
-"""The statements that would remove Lapse from a database."""
+"""The statements that would remove Lapse, or its spare indexes, from a database."""
 
 from lapse_runtime.postgres.pool import Database
 from lapse_schemas.sql_text import quote_name
@@ -6,11 +6,16 @@ from lapse_schemas.sql_text import quote_name
 # What `apply` makes beside a user's table is named <table>_lapse_<8 hex digits>.
 _OURS = "'_lapse_[0-9a-f]{8}$'"
 # Dropping the index of a partitioned table drops its partitions' too, and cannot be concurrent.
-_BESIDE_TABLES = f"""
+_INDEXES = f"""
 SELECT 1, format('DROP INDEX %s%I.%I', CASE WHEN relkind = 'i' THEN 'CONCURRENTLY ' END,
                  nspname, relname)
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-WHERE relkind IN ('i', 'I') AND NOT relispartition AND relname ~ {_OURS}
+WHERE relkind IN ('i', 'I') AND NOT relispartition AND relname ~ {_OURS}"""
+_SPARE_INDEXES = f"""{_INDEXES} AND pg_class.oid NOT IN (
+    SELECT coalesce(pg_partition_root(oid)::oid, oid) FROM pg_class WHERE relname = ANY ($1))
+ORDER BY 2
+"""
+_BESIDE_TABLES = f"""{_INDEXES}
 UNION ALL
 SELECT 2, format('DROP FUNCTION %I.%I', nspname, proname)
 FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
@@ -22,6 +27,13 @@ SELECT nspname FROM pg_attribute
 JOIN pg_class ON pg_class.oid = attrelid JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relname = 'installation' AND attname = 'catalog_revision' AND nspname <> $1 ORDER BY 1
 """
+
+
+async def spare_indexes(db: Database, wanted: set[str]) -> list[str]:
+    """SQL that drops those of Lapse's indexes that are not named in `wanted`."""
+    if await db.fetch(_OTHER_INSTALLATIONS, db.namespace):  # whose expiries may use them
+        return []
+    return [f"{statement};" for _, statement in await db.fetch(_SPARE_INDEXES, list(wanted))]
 
 
 async def removal_script(db: Database) -> str:

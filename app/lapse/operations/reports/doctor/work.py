@@ -1,6 +1,6 @@
 """Checks of the definitions against today's tables, and of the fleet that must run them."""
 
-from lapse.operations.definitions import indexes
+from lapse.operations.definitions import indexes, removal
 from lapse.operations.definitions.inspection import Inspector
 from lapse.operations.reports import status
 from lapse.operations.reports.doctor.finding import Findings, ok, problem, warning
@@ -17,6 +17,9 @@ async def check_definitions(db: Database) -> Findings:
         async with db.transaction(timeout=60) as session:
             await session.execute(GOOD_GUEST)
             findings += [each async for each in _check_expiry(session, f"expiry.{name}", sql)]
+    if not findings and (drops := await _spare_indexes(db, catalog)):
+        text = "Indexes that Lapse made serve no expiry now, and slow your writes."
+        findings.append(warning(text, "\n".join(drops)))
     for name, action in catalog.actions.items():
         if action.sql:
             async with db.transaction() as session:
@@ -26,6 +29,17 @@ async def check_definitions(db: Database) -> Findings:
             findings += (problem(str(mistake)) for mistake in inspector.mistakes)
     for finding in findings or [ok("Every expiry and SQL action fits its tables and indexes.")]:
         yield finding
+
+
+async def _spare_indexes(db: Database, catalog: Catalog) -> list[str]:
+    """They are left when an expiry is pruned, or gets another `where` or `deadline`."""
+    wanted: set[str] = set()
+    for sql in catalog.expiries.values():
+        async with db.transaction(timeout=60) as session:
+            await session.execute(GOOD_GUEST)
+            await session.connection.execute(sql.settings or "SELECT")
+            wanted |= await indexes.wanted_by(session, sql)
+    return await removal.spare_indexes(db, wanted)
 
 
 async def _check_expiry(session: Session, subject: str, sql: ExpirySql) -> Findings:
