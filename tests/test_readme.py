@@ -14,10 +14,7 @@ ROOT = Path(__file__).parents[1]
 async def test_the_example_expires_a_coupon_and_runs_a_timer(fleet):
     page = (ROOT / "README.md").read_text().partition("## Expire your own rows")[2]
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    await fleet.sql.execute("""
-        CREATE TABLE coupon (id int PRIMARY KEY, expires_at timestamptz, is_used boolean);
-        INSERT INTO coupon VALUES (1, now(), false), (2, now() + interval '1 day', false);
-        CREATE TABLE report (day timestamptz, unused integer)""")
+    await fleet.sql.execute(page.partition("```sql")[2].partition("```")[0])
     (fleet.directory / "lapse.toml").write_text(blocks["toml"])
     *commands, [role] = [shlex.split(line)[1:] for line in blocks["sh"].splitlines()[1:]]
     for command in commands:
@@ -25,6 +22,8 @@ async def test_the_example_expires_a_coupon_and_runs_a_timer(fleet):
     await fleet.start(role)
 
     await fleet.until("SELECT array_agg(id) FROM coupon WHERE is_used", [1])
+    for command in re.findall(r"`lapse ((?:explain|token) .*?)`", page):
+        await fleet.cli(*command.split())
     await fleet.sql.execute(blocks["sql"].replace("15 minutes", "15 ms"))
     await fleet.until("SELECT unused FROM report ORDER BY day DESC", 1)
 
