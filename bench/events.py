@@ -297,7 +297,7 @@ WORKS: dict[str, tuple[Callable[[Site, int], Awaitable[Rates]], int]] = {
     "subscription": (partial(intake, "orders", order), 250_000),
     "avro": (avro_intake, 150_000),
     "publish": (publish, 60_000),
-    "webhook": (webhooks, 25_000),
+    "webhook": (webhooks, 20_000),
 }
 
 

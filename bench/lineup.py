@@ -100,8 +100,8 @@ LINEUP: dict[Work, list[Contender]] = {
     ],
     **{
         work: [
-            OrmJobs(name="lapse", label="Lapse", orm=orm, rows=2_000, lead=10),
-            Procrastinate(name="procrastinate", label="Procrastinate", orm=orm, rows=2_000, lead=5),
+            OrmJobs(name="lapse", label="Lapse", orm=orm, rows=1_500, lead=10),
+            Procrastinate(name="procrastinate", label="Procrastinate", orm=orm, rows=1_500, lead=5),
         ]
         for orm, work in ORM_UPDATES.items()
     },

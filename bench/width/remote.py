@@ -10,16 +10,16 @@ from bench.width.stage import Stage
 
 CLAIMER = Path(__file__).with_name("claimer.py")
 WAYS = {
-    "sql_shared": ("SQL, shared transactions", 60_000),
-    "sql_each": ("SQL, a transaction each", 10_000),
-    "rest": ("REST", 2_500),
+    "sql_shared": ("SQL, shared transactions", 40_000),
+    "sql_each": ("SQL, a transaction each", 4_000),
+    "rest": ("REST", 1_200),
 }
 
 
 async def remote(stage: Stage) -> AsyncIterator[Figure]:
     await (plain := Timers()).create(stage)
     await stage.start_lapse()
-    theirs = await backlog_and_trickle(stage, plain, "an sql action", 100_000)
+    theirs = await backlog_and_trickle(stage, plain, "an sql action", 60_000)
     async with await stage.start_api() as api:
         url, authorization = str(api._base_url), api.headers["Authorization"]
     for way, (what, rows) in WAYS.items():
