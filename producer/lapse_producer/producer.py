@@ -21,7 +21,7 @@ async def run_producer(node: Node, outlet: Outlet) -> None:
         run_intake(node),
         repeat("planner", partial(plan_once, node), 0.1),
         repeat("recovery", partial(recovery.recover_from_deaths, node), 0.2),
-        repeat("silent instances", partial(recovery.end_silent_instances, node), 0.5),
+        repeat("silent instances", partial(recovery.end_silent_instances, node), 0.4),
         repeat("unserved", recovery.Unserved(node).report, 2),
         repeat("expiry review", ExpiryReview(node).run_once, 5),
         repeat("history index", partial(index_history, node), 30),

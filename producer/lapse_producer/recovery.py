@@ -1,6 +1,7 @@
 """Giving the work of instances that died to the others."""
 
 import time
+from datetime import timedelta
 
 from lapse_runtime.fleet.heartbeat import SILENCE
 from lapse_runtime.fleet.node import Node
@@ -34,9 +35,10 @@ async def recover_from_deaths(node: Node) -> None:
 
 
 async def end_silent_instances(node: Node) -> None:
-    lease = node.settings.lease
-    if node.heartbeat.connected_for() >= lease.total_seconds() / 2:
-        for name, ended in (await fleet.end_dead_instances(node.db, lease)).items():
+    """Ending a transaction repeats no effect, so this need not wait out a whole lease."""
+    silence = max(node.settings.lease / 2, timedelta(seconds=2))
+    if node.heartbeat.connected_for() >= silence.total_seconds():
+        for name, ended in (await fleet.end_dead_instances(node.db, silence)).items():
             log.warning("an instance has gone silent", silent=name, transactions_ended=ended)
 
 

@@ -45,7 +45,7 @@ def test_batches_grow_by_steps_and_shrink_at_once():
     share, sizes = Share(Capacity(19, lambda: 1)), []
     for each in [1e-4] * 6 + [1e-2] * 2:
         sizes.append(size := share.room(HANDLER, None))
-        share.observe(HANDLER, size, size * each, overhead=0.001)
+        share.observe(HANDLER, size, size * each)
     assert sizes[:5] == [1, 4, 16, 64, 256] and sizes[5] in {500, 501} and sizes[-1] in {4, 5}
 
 
@@ -69,7 +69,7 @@ def test_few_large_batches_run_at_once_and_one_that_stalls_or_commits_does_not_c
 def test_an_action_stays_careful_for_as_long_as_it_fails_often():
     share = Share(Capacity(19, lambda: 1))
     share.note_failure()
-    share.observe(HANDLER, 60, 0.01, 0.001)
+    share.observe(HANDLER, 60, 0.01)
     assert share.fails_often
-    share.observe(HANDLER, 500, 0.01, 0.001)
+    share.observe(HANDLER, 500, 0.01)
     assert not share.fails_often

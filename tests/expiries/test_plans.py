@@ -60,6 +60,7 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
     hot = {
         "probe": (SCAN_SETTINGS, f"SELECT {sql.any_due}", start, end),
         "idle probe": (SCAN_SETTINGS, f"SELECT {sql.any_due}", end, end + timedelta(seconds=7)),
+        "backlog probe": (SCAN_SETTINGS, f"SELECT {sql.any_backlog}", start),
         "oldest page": (SCAN_SETTINGS, sql.oldest_page, NOON, end, WANTED),
         "first page": (SCAN_SETTINGS, sql.first_page, start, end, WANTED),
         "next page": (SCAN_SETTINGS, sql.next_page, NOON, end, WANTED, cursor, keys(1)[0]),

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from lapse_runtime.store import remote
 from lapse_worker.dispatch.executor import CLAIM_SETTINGS
+from tests.support.waiting import until
 
 READ = """
 SELECT sum(pg_stat_get_xact_blocks_fetched(oid) + pg_stat_get_xact_tuples_returned(oid))
@@ -11,6 +12,13 @@ FROM pg_class WHERE relname ~ '^(timer|remote|lease)'"""
 FILL = """
 SELECT lapse.set_timers(array_agg(gen_random_uuid()), 'a', array_agg(now()))
 FROM generate_series(1, $1)"""
+
+
+async def until_nobody_can_see_the_past(session):
+    """An index entry is marked dead only then. Transactions in other databases count too."""
+    now = await session.fetchval("SELECT pg_current_xact_id()::text")
+    is_past = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{now}'"
+    await until(lambda: session.fetchval(is_past), patience=150)
 
 
 async def test_each_step_reads_only_its_own_rows(fleet):
@@ -55,6 +63,7 @@ async def test_each_step_reads_only_its_own_rows(fleet):
             await go_through(session, await offer(session, 1))
         await offer(session, 15_000)
         await session.execute("SELECT lapse.claim('a', 1000) FROM generate_series(1, 5)")
+        await until_nobody_can_see_the_past(session)
         await go_through(session, await offer(session, 1))  # passes the claimed ones' dead entries
         await go_through(session, [15_000])
     assert all(0 < cost < 150 for cost in costs.values()), costs

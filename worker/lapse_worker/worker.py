@@ -45,7 +45,10 @@ class Worker:
         self._starts = Starts(node)
         self._pacing = Pacing(node.db)
         capacity = Capacity(
-            node.db.size, lambda: len(node.heartbeat.workers), rest=self._pacing.rest
+            node.db.size,
+            lambda: len(node.heartbeat.workers),
+            round_trip=lambda: node.db.round_trip,
+            rest=self._pacing.rest,
         )
         self._shared = Shared(
             node, self._bindings, self._keeper, capacity, self._starts, Suspects(), FunctionCache()

@@ -27,6 +27,7 @@ MESSAGE_BYTES = 400_000
 LONGEST_SPAN = SECOND // 3
 PATIENCE = 1 * SECOND
 LONG_PATIENCE = 5 * SECOND  # once every worker has had the batch
+PATIENT_ROUND_TRIPS = 50
 RESENT_AT_ONCE = 32
 
 
@@ -117,6 +118,8 @@ class InFlight:
         # In a long queue, waiting is no sign of loss for as long as the queue moves.
         moved = 0 if message.lane == "fresh" else self._last_answer[message.lane]
         patience = PATIENCE if batch.sends <= workers + 1 else LONG_PATIENCE
+        # A server that is far away or busy makes every worker slow, and copies would add to that.
+        patience += int(min(PATIENT_ROUND_TRIPS * self._node.db.round_trip, 2) * SECOND)
         return now > max(message.sent_at, message.due_at[-1], moved) + patience
 
     def _send(self, batch: Batch, workers: list[Peer]) -> None:

@@ -30,6 +30,8 @@ NEAR = SECOND // 5
 LOOK_AHEAD = 5 * SECOND
 CROWD_SPAN = SECOND // 20
 IDLE_SWEEPS_A_SECOND = 60  # for all sources together
+RESTING_ROUND_TRIPS = 100
+LONGEST_BUSY_REST = 0.3
 SLOW_SCAN = 0.1  # seconds, beyond its round trips
 SLOW_SCANS_TO_REPORT = 3
 PAGE = 4_000
@@ -52,6 +54,11 @@ class Window(NamedTuple):
 
 AROUND_NOW = Window(-LOOK_BACK, NEAR)
 AHEAD = Window(NEAR, LOOK_AHEAD)
+BOTH = Window(-LOOK_BACK, LOOK_AHEAD)
+
+
+def least_sweep_rest(sources: int) -> float:
+    return max(0.4, sources / IDLE_SWEEPS_A_SECOND)
 
 
 class Scanner:
@@ -59,6 +66,7 @@ class Scanner:
         self.sql = sql
         self.in_flight = InFlight(node, outlet, source)
         self.sighted = {AROUND_NOW, AHEAD}  # the windows in which the supervisor has seen a row
+        self.may_have_backlog = True  # unless the supervisor has just found none
         self._node = node
         self._source = source
         self._pages = sql
@@ -68,6 +76,7 @@ class Scanner:
         self._sweep: Stretch | None = None
         self._sweep_rest = 0.0
         self._next_sweep = 0.0
+        self._near_rest = 0.0
         self._next_near = 0.0
         self._slow_scans = 0  # in a row
         self._seen_ahead = 0
@@ -78,7 +87,11 @@ class Scanner:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.sighted) or self.is_walking or time.monotonic() >= self._next_sweep
+        return bool(self.sighted) or self.is_walking or self._is_time_to_sweep
+
+    @property
+    def _is_time_to_sweep(self) -> bool:
+        return self.may_have_backlog and time.monotonic() >= self._next_sweep
 
     async def run_once(self) -> bool:
         """Read a bounded amount, and say whether there is more to read at once."""
@@ -97,9 +110,13 @@ class Scanner:
     async def _scan_near(self) -> None:
         self.sighted.remove(AROUND_NOW)
         started, now = time.monotonic(), self._node.clock.micros()
-        await self._scan_fresh(now - LOOK_BACK, now + NEAR, share=1)
+        ahead = max(NEAR, int(1.5 * self._near_rest * SECOND))
+        await self._scan_fresh(now - LOOK_BACK, now + ahead, share=1)
         took = time.monotonic() - started
-        self._next_near = time.monotonic() + min(3 * took, 0.5)
+        # A busy server gets fewer scans, which look further, and so fewer and larger batches.
+        busy_rest = min(RESTING_ROUND_TRIPS * self._node.db.round_trip, LONGEST_BUSY_REST)
+        self._near_rest = max(min(3 * took, 0.5), busy_rest)
+        self._next_near = time.monotonic() + self._near_rest
         if self.sql.where_can_fail:  # it has a function or a subquery, which may be slow
             self._note_speed(took)
 
@@ -155,7 +172,7 @@ class Scanner:
 
     async def _sweep_backlog(self) -> bool:
         if not self._sweep:
-            if time.monotonic() < self._next_sweep:
+            if not self._is_time_to_sweep:
                 return False
             self._sweep, self._sweep_rest = Stretch(BEGINNING, BEGINNING), 0.0
         sweep, started = self._sweep, time.monotonic()
@@ -168,7 +185,7 @@ class Scanner:
             self._sweep_rest += (time.monotonic() - started) * (20 if sweep.exhausted else 1)
         if sweep.is_over:
             self._sweep = None
-            least_rest = max(0.4, len(self._node.catalog.sources) / IDLE_SWEEPS_A_SECOND)
+            least_rest = least_sweep_rest(len(self._node.catalog.sources))
             self._next_sweep = time.monotonic() + min(max(least_rest, self._sweep_rest), 30)
         return more
 

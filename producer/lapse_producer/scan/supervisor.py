@@ -1,38 +1,48 @@
 """Runs a scanner for each source that this producer owns, and wakes those that have work.
 
-One query asks all sources whether anything is due around now, and another whether anything is
-coming, so that idle ones cost next to nothing. If that query fails or is slow, each source tries it
-alone, and one that is at fault stays out of it until it is quick again.
+Sources are probed in groups, each with one query. A group that has lately had a deadline is asked
+often whether anything is due around now, and less often whether anything is coming. A quiet one is
+asked both at once, and the more sources there are, the less often. If a query fails or is slow,
+each source tries it alone, and one that is at fault stays out of it until it is quick again.
 """
 
 import asyncio
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from lapse_producer.scan.pages import SCAN_SETTINGS
-from lapse_producer.scan.scanner import AHEAD, AROUND_NOW, Scanner, Window
+from lapse_producer.scan import probes
+from lapse_producer.scan.scanner import (
+    AHEAD,
+    AROUND_NOW,
+    BOTH,
+    LOOK_BACK,
+    Scanner,
+    Window,
+    least_sweep_rest,
+)
 from lapse_runtime.channel import Outlet
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal, repeat
 from lapse_runtime.postgres import errors
-from lapse_runtime.postgres.pool import local_settings
 from lapse_runtime.store import fleet
 from lapse_schemas.hints import SourceId
-from lapse_schemas.units import from_micros
 
 TICK = 0.05
 BUSY_TICK = 0.02  # while a walk waits for receipts
 AHEAD_STEP = 0.5
-SOURCES_PER_PROBE = 500
+SOURCES_PER_GROUP = 50
+LONGEST_PAUSE = 0.15  # between probes, which is less than they look ahead
+QUIET_AFTER = 60.0  # seconds without a deadline in sight
+QUIET_PROBES_A_SECOND = 400  # of single sources
+LONGEST_QUIET_PAUSE = 0.5
 SLOW_PROBE = 0.05  # seconds, beyond its round trips
 SLOW_PASS = 1.0
 SLOW_AT_ONCE = 2  # slow scans, so that they cannot take all connections
-_PROBE_SETTINGS = SCAN_SETTINGS + local_settings(statement_timeout="'250ms'")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Watch:
     scanner: Scanner
     signal: Signal = field(default_factory=Signal)
@@ -42,30 +52,40 @@ class _Watch:
     task: asyncio.Task[NoReturn] = field(init=False)
 
 
+@dataclass
+class _Group:
+    """Its members seldom change, so that its queries stay prepared."""
+
+    watches: list[_Watch]
+    quiet_from: float = 0.0
+    next_probe: float = 0.0
+    next_look_ahead: float = 0.0
+    next_backlog_probe: float = 0.0
+
+    @property
+    def sharing(self) -> list[_Watch]:
+        return [each for each in self.watches if not (each.failing or each.is_apart)]
+
+
 class Supervisor:
     def __init__(self, node: Node, outlet: Outlet) -> None:
         self._node = node
         self._outlet = outlet
         self._watches: dict[SourceId, _Watch] = {}
+        self._groups: list[_Group] = []
         self._shared_out: object = None
-        self._next_probe = 0.0
-        self._next_look_ahead = 0.0
         self._next_parting = 0.0
         self._slow_scans = asyncio.Semaphore(SLOW_AT_ONCE)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
+            self._tasks.create_task(repeat("backlog probes", self._probe_backlogs, 1))
             await repeat("scan", self._run_once, TICK)
 
     async def _run_once(self) -> float:
         self._take_share()
         await self._collect_receipts()
-        if (started := time.monotonic()) >= self._next_probe:
-            await self._probe(AROUND_NOW)
-            self._next_probe = started + min(max(TICK, 10 * (time.monotonic() - started)), 0.15)
-        if started >= self._next_look_ahead:
-            await self._probe(AHEAD)
-            self._next_look_ahead = started + AHEAD_STEP
+        await asyncio.gather(*map(self._probe, self._groups))
         for watch in self._watches.values():
             watch.scanner.in_flight.resend()
             if watch.scanner.has_work or watch.is_apart:
@@ -92,6 +112,11 @@ class Supervisor:
                 Scanner(node, self._outlet, source, mine[source])
             )
             watch.task = self._tasks.create_task(self._scan(source, watch))
+        watches = [self._watches[source] for source in sorted(self._watches)]
+        self._groups = [
+            _Group(watches[start : start + SOURCES_PER_GROUP])
+            for start in range(0, len(watches), SOURCES_PER_GROUP)
+        ]
 
     async def _scan(self, source: SourceId, watch: _Watch) -> NoReturn:
         broken = self._node.broken
@@ -124,7 +149,7 @@ class Supervisor:
     async def _probe_alone(self, watch: _Watch) -> None:
         started = time.monotonic()
         try:
-            await self._ask([watch.scanner], Window(AROUND_NOW.after, AHEAD.until))
+            await self._any_due([watch], BOTH)
             watch.is_apart = self._is_slow(started)
         except Exception:  # if that was an error and not slowness, its scan now says which
             watch.is_apart = True
@@ -144,32 +169,59 @@ class Supervisor:
             for batch_id in await fleet.take_receipts(self._node.db, list(awaited)):
                 awaited[batch_id].answer(batch_id)
 
-    async def _probe(self, window: Window) -> None:
-        watches = [each for each in self._watches.values() if not (each.failing or each.is_apart)]
-        for start in range(0, len(watches), SOURCES_PER_PROBE):
-            some, started = watches[start : start + SOURCES_PER_PROBE], time.monotonic()
-            try:
-                answers = await self._ask([watch.scanner for watch in some], window)
-                is_doubtful = self._is_slow(started) and started > self._next_parting
-            except Exception:
-                answers, is_doubtful = [True] * len(some), True
-            if is_doubtful:  # not too often, since on a busy server it is nobody's fault
-                self._next_parting = time.monotonic() + max(1, len(some) / 10)
-            for watch, any_due in zip(some, answers, strict=True):
-                watch.is_apart |= is_doubtful
-                if any_due:
-                    watch.scanner.sighted.add(window)
+    async def _probe(self, group: _Group) -> None:
+        started = time.monotonic()
+        if started < group.next_probe:
+            return
+        if started > group.quiet_from:
+            pause = min(len(self._watches) / QUIET_PROBES_A_SECOND, LONGEST_QUIET_PAUSE)
+            await self._look(group, BOTH)
+            is_quiet = started > group.quiet_from
+            group.next_probe = started + pause if is_quiet else started
+            return
+        await self._look(group, AROUND_NOW)
+        took = (time.monotonic() - started) * len(self._groups)
+        group.next_probe = started + min(max(TICK, 10 * took), LONGEST_PAUSE)
+        if started >= group.next_look_ahead:
+            await self._look(group, AHEAD)
+            group.next_look_ahead = started + AHEAD_STEP
 
-    async def _ask(self, scanners: list[Scanner], window: Window) -> list[bool]:
-        now = self._node.clock.micros()
-        async with self._node.db.transaction(timeout=2) as session:
-            await session.execute(_PROBE_SETTINGS)
-            answers: list[bool] = await session.connection.fetchval(
-                f"SELECT ARRAY[{', '.join(scanner.sql.any_due for scanner in scanners)}]",
-                from_micros(now + window.after),
-                from_micros(now + window.until),
-            )
-            return answers
+    async def _look(self, group: _Group, window: Window) -> None:
+        watches, started = group.sharing, time.monotonic()
+        if not watches:
+            return
+        try:
+            answers = await self._any_due(watches, window)
+            is_doubtful = self._is_slow(started) and started > self._next_parting
+        except Exception:
+            answers, is_doubtful = [True] * len(watches), True
+        if is_doubtful:  # not too often, since on a busy server it is nobody's fault
+            self._next_parting = time.monotonic() + max(1, len(watches) / 10)
+        for watch, any_due in zip(watches, answers, strict=True):
+            watch.is_apart |= is_doubtful
+            if any_due:
+                watch.scanner.sighted |= {AROUND_NOW, AHEAD} if window is BOTH else {window}
+                group.quiet_from = started + QUIET_AFTER
+
+    async def _any_due(self, watches: list[_Watch], window: Window) -> list[bool]:
+        now, questions = self._node.clock.micros(), [each.scanner.sql.any_due for each in watches]
+        return await probes.ask(self._node.db, questions, now + window.after, now + window.until)
+
+    async def _probe_backlogs(self) -> float:
+        """This may pass many dead index entries. Where it does, each source is left to its sweep,
+        which rests in proportion."""
+        for group in self._groups:
+            watches, started, idle = group.sharing, time.monotonic(), []
+            if watches and started >= group.next_backlog_probe:
+                questions = [watch.scanner.sql.any_backlog for watch in watches]
+                until = self._node.clock.micros() - LOOK_BACK
+                with suppress(Exception):
+                    answers = await probes.ask(self._node.db, questions, until)
+                    idle = [each for each, found in zip(watches, answers, strict=True) if not found]
+                group.next_backlog_probe = started + 20 * (time.monotonic() - started)
+            for watch in group.watches:
+                watch.scanner.may_have_backlog = watch not in idle
+        return least_sweep_rest(len(self._node.catalog.sources))
 
 
 def _is_lost_connection(error: Exception) -> bool:

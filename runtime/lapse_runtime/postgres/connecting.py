@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 import asyncpg
 
+from lapse_runtime.postgres import array_codecs
 from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.settings import Settings, revealed
 
@@ -16,7 +17,7 @@ async def connect(
 ) -> "asyncpg.Connection[asyncpg.Record]":
     url, timeout = _for_asyncpg(settings.database_url.get_secret_value())
     try:
-        return await asyncpg.connect(
+        connection = await asyncpg.connect(
             url,
             password=revealed(settings.database_password),
             timeout=timeout,
@@ -25,6 +26,8 @@ async def connect(
             max_cacheable_statement_size=0,
             server_settings={"application_name": name},
         )
+        array_codecs.register(connection)
+        return connection
     except FileNotFoundError:
         if "ssl" not in settings.database_url.get_secret_value():
             raise  # the server's socket, which may yet appear

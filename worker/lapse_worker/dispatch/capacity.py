@@ -20,7 +20,9 @@ LARGE = 150  # rows in a batch
 LARGE_AT_ONCE = 4  # of all expiries together
 LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting, not using a core
 QUICK_FIRING = 0.002
-LONGEST_TARGET = 0.3
+LONG = 0.3  # seconds; a source whose transaction took less no longer needs a long one's place
+ROUND_TRIPS = 30  # that a small batch may take, if that is more than its target
+LONGEST_TARGET = 0.8
 LONGEST_REST = 0.8  # after a batch of old backlog, or its producer would send the rest again
 CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
 LEASED_BYTES = 16 * 2**20  # of one action's payloads; all actions together have three times this
@@ -43,6 +45,7 @@ class Capacity:
     connections: int
     count_workers: Callable[[], int]
     now: Callable[[], float] = time.monotonic
+    round_trip: Callable[[], float] = lambda: 0  # to the server, in seconds
     rest: Callable[[], float] = lambda: 0  # after old backlog, as a multiple of the batch's time
     rests_until: float = 0.0
     slots: list[Slot] = field(default_factory=list)
@@ -149,18 +152,19 @@ class Share:
         self._capacity.slots.remove(slot)
         self._capacity.announce_room()
 
-    def observe(self, batching: Batching, firings: int, seconds: float, overhead: float) -> None:
+    def observe(self, batching: Batching, firings: int, seconds: float) -> None:
         """Shrink batches at once, and grow them no further than four times what has fitted.
 
-        `overhead` is what opening the transaction took. On a distant or busy server even one
-        firing misses the target, and smaller transactions would only make us fall behind.
+        A transaction has a dozen round trips of its own. On a distant or busy server those alone
+        miss the target, and shrinking a small batch would only make us fall behind.
         """
-        size = self._batch_size(batching)
-        target = max(batching.seconds, min(4 * overhead, LONGEST_TARGET))
-        fits = int(firings * target / max(seconds, 1e-6))
-        self._size = min(size, fits) if seconds > target else max(size, min(fits + 1, 4 * firings))
+        size, per_second = self._batch_size(batching), firings / max(seconds, 1e-6)
+        allowed = min(ROUND_TRIPS * self._capacity.round_trip(), LONGEST_TARGET)
+        fits = int(max(per_second * batching.seconds, min(per_second * allowed, LARGE - 2)))
+        is_over = fits < firings
+        self._size = min(size, fits) if is_over else max(size, min(fits + 1, 4 * firings))
         self._is_quick = seconds < QUICK_FIRING * (firings + 2)
-        self._runs_long &= seconds > LONGEST_TARGET
+        self._runs_long &= seconds > max(LONG, allowed)
         self._careful_for -= firings
 
     @property

@@ -35,8 +35,8 @@ from lapse_worker.transactional.session_changes import FunctionCache
 # Seconds for which a trickle of deadlines waits to share a transaction. Without that, a busy server
 # would get ever more tiny transactions, and fall behind.
 LEAST_GATHER = 0.003
-LONGEST_GATHER = 0.15
-GATHER_ROUND_TRIPS = 25  # about two transactions' worth
+LONGEST_GATHER = 0.3
+GATHER_ROUND_TRIPS = 35  # about three transactions' worth
 # After a claim that failed, the pause grows by this step each time, up to a limit for each cause.
 PAUSE_STEP = 0.02
 LONGEST_BUSY_PAUSE = 0.2

@@ -12,7 +12,8 @@ from datetime import timedelta
 
 import asyncpg
 
-from lapse_runtime.fleet.clock import SECOND, Clock
+from lapse_runtime.fleet.clock import SECOND
+from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres import errors
 from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas.hints import Key
@@ -29,6 +30,7 @@ SAVEPOINTS = 60  # past 64 in one transaction, every other session's reads slow 
 # Seconds. A firing that takes longer must have a transaction of its own, and a long one's place.
 LONG_FIRING = 0.25
 LONG_BATCH = 0.6  # a quick batch that takes longer is undone and split
+ALLOWED_ROUND_TRIPS = 40  # on top of that
 CAREFUL_BUDGET = SECOND // 10  # after this, firings that have not started wait for the next batch
 
 _SAVE = "SAVEPOINT lapse_firing;"
@@ -70,7 +72,7 @@ class Attempts:
         self,
         binding: TransactionalBinding,
         guest: Guest,
-        clock: Clock,
+        node: Node,
         activity: Activity,
         lengthen: Callable[[], bool],
     ) -> None:
@@ -78,7 +80,10 @@ class Attempts:
         self.outcomes = Outcomes()
         self._binding = binding
         self._guest = guest
-        self._micros = clock.micros
+        self._micros = node.clock.micros
+        # A server that is far away or busy is not the firings' fault.
+        allowance = min(ALLOWED_ROUND_TRIPS * node.db.round_trip, 1.5)
+        self._long_batch, self._long_firing = LONG_BATCH + allowance, LONG_FIRING + allowance / 8
         self._activity = activity
         self._lengthen = lengthen
         self._timeout = binding.policy.timeout or DEFAULT_TIMEOUT
@@ -96,7 +101,7 @@ class Attempts:
     async def run_quickly(self, claims: list[Claim]) -> None:
         """Raises Redo unless all goes well."""
         effect, size = self._binding.effect, len(claims)
-        patience = LONG_BATCH if effect.is_split_when_slow else None
+        patience = self._long_batch if effect.is_split_when_slow else None
         try:
             if self._binding.source.applies_ahead:
                 await self._binding.source.apply(self._guest.session, claims)
@@ -111,7 +116,7 @@ class Attempts:
         except _NeedsItsOwn:
             if effect.takes_many:
                 raise Redo(size // 8 if patience else size, carefully=False) from None
-            stalled = self._micros() - self._activity.started > LONG_FIRING * SECOND
+            stalled = self._micros() - self._activity.started > self._long_firing * SECOND
             alone = [claim.row for claim in self._activity.claims if stalled]
             raise Redo(size if alone else size // 4, carefully=False, alone=alone) from None
         except BaseException as error:
@@ -157,7 +162,7 @@ class Attempts:
             self._micros,
         )
         started = micros()
-        give_up_at, timeout = started + LONG_BATCH * SECOND, self._timeout // MICROSECOND
+        give_up_at, timeout = started + self._long_batch * SECOND, self._timeout // MICROSECOND
         for claim in claims:
             if guest.is_changed:
                 if guest.is_spoilt:
@@ -180,7 +185,7 @@ class Attempts:
 
     async def _run_saved(self, claimed: Claimed, claim: Claim) -> None:
         outcomes, guest, started = self.outcomes, self._guest, self._micros()
-        patience = None if claimed.is_alone else LONG_FIRING
+        patience = None if claimed.is_alone else self._long_firing
         try:
             result = await self._limited(self._act([claim], started), self._timeout, patience)
             if guest.is_spoilt and claim is not claimed.claims[0]:
@@ -234,7 +239,7 @@ class Attempts:
             if patience or not self._lengthen():
                 self.interrupt(_NeedsItsOwn())
 
-        timer = loop.call_later(patience or LONG_FIRING, lose_patience)
+        timer = loop.call_later(patience or self._long_firing, lose_patience)
         limit = self._limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
         try:
             async with limit:

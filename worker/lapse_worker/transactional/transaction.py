@@ -101,7 +101,7 @@ class Transaction:
         last = claimed.setbacks.get(str(claims[0].row)) if claimed.is_alone else None
         lock_wait = lock_waits.longest_wait(last)
         guest = await self._lend(session, claimed, lock_wait)
-        attempts = Attempts(binding, guest, self._node.clock, self._activity, self._lengthen)
+        attempts = Attempts(binding, guest, self._node, self._activity, self._lengthen)
         if lock_wait > LOCK_WAIT:
             watching = lock_waits.give_way_if_harmful(
                 self._node.db, claimed.context.backend, attempts.interrupt
@@ -125,7 +125,7 @@ class Transaction:
             raise
         finally:
             self._activity.claims, took = (), time.monotonic() - started
-            share.observe(binding.effect.batching, attempts.outcomes.tried, took, self._overhead)
+            share.observe(binding.effect.batching, attempts.outcomes.tried, took)
         if attempts.needs_care:
             share.note_failure()
         return attempts.outcomes
