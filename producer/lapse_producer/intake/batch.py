@@ -17,6 +17,7 @@ from lapse_runtime.store.streams import Place, Step
 from lapse_schemas.definitions import Ref
 from lapse_schemas.messages import Record
 
+SMALL = 100  # records; writing fewer takes about as long as writing one
 _UNFLUSHED = local_settings(synchronous_commit="off")
 
 
@@ -44,6 +45,22 @@ class Batch:
         matched = sum(outcome is not None for outcome in outcomes)
         self.steps.append(Step(stream, place.offset, reached, len(records), matched))
         return Place(stream, reached)
+
+    @property
+    def is_small(self) -> bool:
+        return sum(step.records for step in self.steps) < SMALL
+
+    def extend(self, following: "Batch") -> None:
+        """Take in the next batch of the same partitions."""
+        steps = {step.stream: step for step in self.steps}
+        for step in following.steps:
+            first = steps.get(step.stream, step._replace(records=0, matched=0))
+            counts = first.records + step.records, first.matched + step.matched
+            steps[step.stream] = Step(step.stream, first.start, step.reached, *counts)
+        self.steps = list(steps.values())
+        self._instructions += following._instructions
+        self._origins += following._origins
+        self._refusals += following._refusals
 
     def _refuse(self, stream: int, record: Record, refused: Refused) -> None:
         letter = dead_letters.letter(self._definition, record, refused)

@@ -221,6 +221,9 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         broken = self._node.broken
         while True:
             batch = await queue.get()
+            while batch.is_small and not queue.empty():
+                batch.extend(queue.get_nowait())
+                queue.task_done()
             try:
                 await batch.write(more_follow=not queue.empty())
             except Exception as error:

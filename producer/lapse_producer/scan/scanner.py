@@ -182,7 +182,8 @@ class Scanner:
             sweep.until = min([fresh_from, *(crowd.after for crowd in self._crowds[:1])])
             more = await self._walk(sweep, "backlog")
             # Full pages are useful work. The last one is the cost of looking, and earns the rest.
-            self._sweep_rest += (time.monotonic() - started) * (20 if sweep.exhausted else 1)
+            took = max(0, time.monotonic() - started - 4 * self._node.db.round_trip)
+            self._sweep_rest += took * (20 if sweep.exhausted else 1)
         if sweep.is_over:
             self._sweep = None
             least_rest = least_sweep_rest(len(self._node.catalog.sources))
