@@ -23,6 +23,7 @@ from lapse_schemas.settings import Settings
 
 CLAIM_EVERY = 5.0  # without a notification, in case the listening connection has died
 HEARTBEAT_EVERY = 0.5  # a role with only the functions' grants cannot read an action's `lease`
+GATHER = 0.02
 CLEAN_UP = 1.0
 REPORT_TRIES = 30  # a second apart; after that, the attempt's lease runs out instead
 
@@ -78,6 +79,11 @@ class Runner:
                 changed.wake()
 
             while not self._is_stopping:
+                # While most places are taken, those that come free share one claim.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(GATHER):
+                        while handler.at_once > len(ours) > handler.at_once // 4:
+                            await changed.wait()
                 claimed = await self._claim(action, handler.at_once - len(ours))
                 for row in claimed:
                     task = asyncio.create_task(self._run(action, row))

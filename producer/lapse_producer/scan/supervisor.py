@@ -38,6 +38,7 @@ QUIET_AFTER = 60.0  # seconds without a deadline in sight
 QUIET_PROBES_A_SECOND = 400  # of single sources
 LONGEST_QUIET_PAUSE = 0.5
 SLOW_PROBE = 0.05  # seconds, beyond its round trips
+SLOW_PROBES_TO_PART = 3  # since a connection's first is slow for being planned
 SLOW_PASS = 1.0
 SLOW_AT_ONCE = 2  # slow scans, so that they cannot take all connections
 
@@ -58,6 +59,7 @@ class _Group:
 
     watches: list[_Watch]
     quiet_from: float = 0.0
+    slow_probes: int = 0  # in a row
     next_probe: float = 0.0
     next_look_ahead: float = 0.0
     next_backlog_probe: float = 0.0
@@ -85,7 +87,8 @@ class Supervisor:
     async def _run_once(self) -> float:
         self._take_share()
         await self._collect_receipts()
-        await asyncio.gather(*map(self._probe, self._groups))
+        for group in self._groups:
+            await self._probe(group)
         for watch in self._watches.values():
             watch.scanner.in_flight.resend()
             if watch.scanner.has_work or watch.is_apart:
@@ -192,7 +195,8 @@ class Supervisor:
             return
         try:
             answers = await self._any_due(watches, window)
-            is_doubtful = self._is_slow(started) and started > self._next_parting
+            group.slow_probes = group.slow_probes + 1 if self._is_slow(started) else 0
+            is_doubtful = group.slow_probes >= SLOW_PROBES_TO_PART and started > self._next_parting
         except Exception:
             answers, is_doubtful = [True] * len(watches), True
         if is_doubtful:  # not too often, since on a busy server it is nobody's fault

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
+from functools import cache, cached_property
 from http import HTTPStatus
 
 import aiohttp
@@ -50,10 +50,12 @@ class Webhooks:
         await self._session.close()
 
     def effect(self, name: str, action: Action) -> Outside:
+        endpoint = cache(lambda: _endpoint(action))  # later, so that a mistake fails an attempt
+
         async def run(claims: Sequence[Claim]) -> Sequence[object]:
+            url, own_headers, signers = endpoint()
             body = _body(name, claims[0])
-            url = expand(action.webhook or "", os.environ).strip()
-            headers = _headers(action, claims[0].firing_id, body)
+            headers = own_headers | _standard_headers(signers, claims[0].firing_id, body)
             if traceparent := tracing.outgoing_traceparent(claims[0]):
                 headers["traceparent"] = traceparent
             return [await self._post(url, headers, body)]
@@ -67,8 +69,9 @@ class Webhooks:
             return WebhookFailed(_without_secrets(error))
         async with reply:
             # The status has decided. The rest is read only so that the connection can be kept.
-            with suppress(aiohttp.ClientError, OSError):
-                await within(REPLY_SECONDS, reply.content.read(REPLY_BYTES))
+            if not reply.content.is_eof():
+                with suppress(aiohttp.ClientError, OSError):
+                    await within(REPLY_SECONDS, reply.content.read(REPLY_BYTES))
             return _verdict(reply.status, reply.headers.get("retry-after", ""))
 
 
@@ -86,18 +89,22 @@ def _body(action: str, claim: Claim) -> bytes:
     )
 
 
-def _headers(action: Action, firing_id: str, body: bytes) -> dict[str, str]:
-    now = datetime.now(UTC)
+def _endpoint(action: Action) -> tuple[str, dict[str, str], list[Webhook]]:
+    """The URL, the user's headers and the signers, with each `${NAME}` filled in."""
+    url = expand(action.webhook or "", os.environ).strip()
     headers = {
         name.lower(): expand(value, os.environ).strip() for name, value in action.headers.items()
     }
-    headers["webhook-id"] = firing_id
-    headers["webhook-timestamp"] = str(int(now.timestamp()))
-    if action.secret:
-        keys = signing_keys(expand(action.secret, os.environ))
-        headers["webhook-signature"] = " ".join(
-            Webhook(key).sign(firing_id, now, body.decode()) for key in keys
-        )
+    keys = signing_keys(expand(action.secret, os.environ)) if action.secret else []
+    return url, headers, list(map(Webhook, keys))
+
+
+def _standard_headers(signers: list[Webhook], firing_id: str, body: bytes) -> dict[str, str]:
+    now = datetime.now(UTC)
+    headers = {"webhook-id": firing_id, "webhook-timestamp": str(int(now.timestamp()))}
+    if signers:
+        signatures = [signer.sign(firing_id, now, body.decode()) for signer in signers]
+        headers["webhook-signature"] = " ".join(signatures)
     return headers
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from lapse_runtime import metrics
@@ -18,6 +19,8 @@ from lapse_worker.leased.running_lease import Lease
 
 CLAIM_AT_ONCE = 500
 CLAIMS_UNDER_WAY = 2
+JUST_NOW = 0.2  # seconds
+MOST_AHEAD = 3_000
 
 
 class Leased(Executor):
@@ -26,15 +29,29 @@ class Leased(Executor):
         self._keeper = keeper
         self._slots_taken = 0
         self._claiming = 0
+        self._ended: deque[tuple[float, int]] = deque()  # when, and how many firings
+        self._gates: dict[int, asyncio.Semaphore] = {}  # by how many may run at once
         self._settling = asyncio.Semaphore(2)
 
     def room(self, binding: LeasedBinding) -> int:
-        """Only what can start at once is claimed, so nothing waits under a lease."""
-        claims_at_once = 1 if binding.policy.concurrency else CLAIMS_UNDER_WAY
-        if self._claiming >= claims_at_once or not self._share.has_memory():
+        """What can start at once, and as many more as have just ended.
+
+        So quick firings share large claims, and slow ones are left for other workers.
+        """
+        limit, effect = binding.policy.concurrency, binding.effect
+        just_ended = self._count_just_ended()
+        if self._claiming >= (1 if limit else CLAIMS_UNDER_WAY) or not self._share.has_memory():
             return 0
-        free = (binding.policy.concurrency or binding.effect.concurrency) - self._slots_taken
-        return max(0, min(free, max(CLAIM_AT_ONCE, binding.effect.batch)))
+        ahead = 0 if limit or effect.batch > 1 else min(just_ended, MOST_AHEAD)
+        free = (limit or effect.concurrency) + ahead - self._slots_taken
+        if free < ahead // 2:  # enough are waiting to start
+            return 0
+        return max(0, min(free, max(CLAIM_AT_ONCE + ahead // 2, effect.batch)))
+
+    def _count_just_ended(self) -> int:
+        while self._ended and self._ended[0][0] < time.monotonic() - JUST_NOW:
+            self._ended.popleft()
+        return sum(count for _, count in self._ended)
 
     async def run(self, binding: LeasedBinding, chunk: Chunk) -> None:
         self._claiming += 1
@@ -83,12 +100,14 @@ class Leased(Executor):
         self._keeper.held[lease.id] = lease
         self._slots_taken += len(lease.claims)
         self._share.add_leased_bytes(_bytes(lease.claims))
-        lease.start()
+        at_once = binding.policy.concurrency or binding.effect.concurrency
+        lease.start(self._gates.setdefault(at_once, asyncio.Semaphore(at_once)))
         try:
             async with asyncio.TaskGroup() as aftermath:
                 if ended:
                     aftermath.create_task(self.conclude(binding, ended))
                 while attempts := await lease.outcomes():
+                    self._ended.append((time.monotonic(), len(attempts)))
                     counted = await self._settle(binding, lease, attempts)
                     aftermath.create_task(self._free(binding, counted, attempts))
         finally:

@@ -48,7 +48,9 @@ class Lease:
         self._stop_cause = "The worker could not renew its lease."
         self._is_cancelled = False
 
-    def start(self) -> None:
+    def start(self, gate: asyncio.Semaphore) -> None:
+        """`gate` bounds how many of the action's firings run at once, under any lease."""
+        self._gate = gate
         self._add_lane()
 
     def cancel_if_lost(self) -> None:
@@ -93,9 +95,13 @@ class Lease:
         self._unfinished = 0
 
     def _add_lane(self) -> None:
-        lane = asyncio.create_task(self._run_lane())
+        lane = asyncio.create_task(self._run_lane_in_turn())
         self._lanes.add(lane)
         lane.add_done_callback(self._lanes.discard)
+
+    async def _run_lane_in_turn(self) -> None:
+        async with self._gate:
+            await self._run_lane()
 
     async def _run_lane(self) -> None:
         """Run firings one after another. Whenever one waits, the next lane takes over the rest.

@@ -58,7 +58,7 @@ class Guest:
 
     @property
     def is_changed(self) -> bool:
-        return bool(self.changes or self._undoing)
+        return self.changes != 0 or bool(self._undoing)
 
     @property
     def is_spoilt(self) -> bool:
@@ -67,7 +67,7 @@ class Guest:
 
     def note(self, sql: str) -> Change:
         """Say that a user's statement is about to run."""
-        if change := changes_of(sql, self._functions):
+        if (change := changes_of(sql, self._functions)) != 0:  # quicker than an enum's own test
             self.changes |= change
         return change
 
@@ -183,7 +183,7 @@ class LentConnection(_ConnectionProxy):
 
     def _for(self, query: str) -> Connection:
         guest = self._lender()
-        if (change := guest.note(query)) and Change.ENDING in change:
+        if (change := guest.note(query)) != 0 and Change.ENDING in change:
             cure = "Return to commit, and raise to roll back."
             self._refuse(GiveUp(f"The handler ran COMMIT or ROLLBACK. {cure}"))
         return guest.session.connection

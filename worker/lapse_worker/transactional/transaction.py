@@ -112,9 +112,8 @@ class Transaction:
                 self._node.db, claimed.context.backend, last, attempts.interrupt
             )
             self._afterwards.callback(asyncio.create_task(watching).cancel)
-        # For rows alone, claiming them is most of the work.
-        is_rows = binding.effect.batching.is_rows
-        started = self._opened + self._overhead if is_rows else time.monotonic()
+        # Without Python code, claiming is much of the work.
+        started = time.monotonic() if binding.effect.runs_python else self._opened + self._overhead
         try:
             if len(claims) == 1 or self._chunk.is_careful:
                 await attempts.run_carefully(claimed)
