@@ -9,7 +9,7 @@
   </parent>
   <groupId>lapse</groupId>
   <artifactId>lapse-spring-boot-starter</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Runs Lapse's remote actions in Spring beans, and sets timers.</description>
 
   <dependencies>

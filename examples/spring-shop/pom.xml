@@ -14,7 +14,7 @@
     <dependency>
       <groupId>lapse</groupId>
       <artifactId>lapse-spring-boot-starter</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>org.springframework.boot</groupId>

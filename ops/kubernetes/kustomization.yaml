@@ -13,7 +13,7 @@ patches:
     target: { kind: Deployment }
 
 images:
-  - { name: lapse, newName: registry.example.com/lapse, newTag: 0.1.0 }
+  - { name: lapse, newName: registry.example.com/lapse, newTag: 0.2.0 }
 
 configMapGenerator:
   - name: lapse-settings

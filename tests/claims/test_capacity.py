@@ -49,6 +49,15 @@ def test_batches_grow_by_steps_and_shrink_at_once():
     assert sizes[:5] == [1, 4, 16, 64, 256] and sizes[5] in {500, 501} and sizes[-1] in {4, 5}
 
 
+@pytest.mark.parametrize("batching", [ROWS, HANDLER])
+def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny_or_make_them_large(batching):
+    share = Share(Capacity(19, lambda: 1, round_trip=lambda: 0.03))
+    for _ in range(20):
+        size = share.room(batching, None)
+        share.observe(batching, size, 8 * 0.03 + size * 1e-4)
+    assert LARGE // 2 < share.room(batching, None) < LARGE
+
+
 def test_few_large_batches_run_at_once_and_one_that_stalls_or_commits_does_not_count():
     now, workers, woken = 1.0, 1, []
     capacity = Capacity(19, lambda: workers, lambda: now)

@@ -1,12 +1,13 @@
 """The statements that run all the time read only the rows that they are about."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from lapse_producer.scan.pages import SCAN_SETTINGS
 from lapse_worker.dispatch.executor import CLAIM_SETTINGS
-from tests.expiries.helpers import COUNTED, expiry, statements
+from tests.expiries.helpers import COUNTED, counts, expiry, statements
 
 ROWS, WANTED = 20_000, 20
 MOST_ROWS, MOST_PAGES = 5 * WANTED, 25 * WANTED
@@ -70,7 +71,7 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
         "direct": (claim, sql.change_directly, keys(16_000), *hinted),
     }
     if sql.key_type == "bigint":
-        hot["range"] = claim, sql.change_range_directly, [17_001, 17_000 + WANTED], *hinted
+        hot["range"] = claim, sql.change_range_directly, [17_001, 17_000 + WANTED] * 2, *hinted
     async with fleet.db.transaction(timeout=60) as session:
         connection = session.connection
 
@@ -96,3 +97,17 @@ async def test_plans_made_for_an_empty_table_stay_cheap_when_it_fills(fleet, cas
     }
     assert dear == {}
     assert costs["lock"][1] >= WANTED and costs["read"][0] >= WANTED
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_range_of_keys_changes_only_the_rows_of_its_page(fleet, seed):
+    await fleet.sql.execute(PLAIN.format(type="timestamptz", counted=COUNTED))
+    await fleet.apply(expiry("item"), create_indexes=True)
+    chance, sql = random.Random(seed), (await statements(fleet))["item"]
+    rows = sorted((NOON + timedelta(seconds=chance.randrange(5)), id) for id in range(1, 101))
+    await fleet.sql.executemany("INSERT INTO item (at, id) VALUES ($1, $2)", rows)
+    start = chance.randrange(60)
+    dues, keys = zip(*rows[start : start + 30], strict=True)
+    ends = [min(keys), max(keys), keys[0], keys[-1]]
+    await fleet.sql.execute(sql.change_range_directly, ends, "worker", dues[0], dues[-1], 30)
+    assert await counts(fleet, "item") == {id: int(id in keys) for _, id in rows}

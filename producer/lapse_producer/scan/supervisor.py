@@ -30,7 +30,7 @@ from lapse_runtime.store import fleet
 from lapse_schemas.hints import SourceId
 
 TICK = 0.05
-BUSY_TICK = 0.02  # while a walk waits for receipts
+BUSY_TICK = 0.02  # while a walk's receipts keep coming
 AHEAD_STEP = 0.5
 SOURCES_PER_GROUP = 50
 LONGEST_PAUSE = 0.15  # between probes, which is less than they look ahead
@@ -86,7 +86,7 @@ class Supervisor:
 
     async def _run_once(self) -> float:
         self._take_share()
-        await self._collect_receipts()
+        answered = await self._collect_receipts()
         for group in self._groups:
             await self._probe(group)
         for watch in self._watches.values():
@@ -94,7 +94,7 @@ class Supervisor:
             if watch.scanner.has_work or watch.is_apart:
                 watch.signal.wake()
         walking = any(watch.scanner.is_walking for watch in self._watches.values())
-        return BUSY_TICK if walking else TICK
+        return BUSY_TICK if walking and answered else TICK
 
     def _take_share(self) -> None:
         node = self._node
@@ -161,16 +161,17 @@ class Supervisor:
     def _is_slow(self, started: float) -> bool:
         return time.monotonic() - started > SLOW_PROBE + 10 * self._node.db.round_trip
 
-    async def _collect_receipts(self) -> None:
+    async def _collect_receipts(self) -> int:
         now = self._node.clock.micros()
         awaited = {
             batch_id: watch.scanner.in_flight
             for watch in self._watches.values()
             for batch_id in watch.scanner.in_flight.awaited(now)
         }
-        if awaited:
-            for batch_id in await fleet.take_receipts(self._node.db, list(awaited)):
-                awaited[batch_id].answer(batch_id)
+        answered = await fleet.take_receipts(self._node.db, list(awaited)) if awaited else []
+        for batch_id in answered:
+            awaited[batch_id].answer(batch_id)
+        return len(answered)
 
     async def _probe(self, group: _Group) -> None:
         started = time.monotonic()

@@ -48,7 +48,8 @@ def error_text(error: BaseException) -> str:
         text = f"{error.args[0]}. {hint}" if hint else str(error.args[0])
     else:
         try:
-            text = f"{type(error).__name__}: {error}".removesuffix(": ")
+            label = f"{type(error).__name__}: "  # which aiokafka's errors have already
+            text = (label + str(error).removeprefix(label)).removesuffix(": ")
         except Exception:  # a user's exception whose __str__ is faulty
             text = type(error).__name__
     storable = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()

@@ -83,13 +83,17 @@ class ExpirySql(DeadlineSql):
 
     @cached_property
     def change_range_directly(self) -> str:
-        """The same for the integer keys from $1[1] to $1[2] whose due time is as hinted.
+        """The same for the integer keys from $1[1] to $1[2], as far as they lie in the scan's
+        order between the key $1[3], due at $3, and the key $1[4], due at $4.
 
-        One index descent, not one a row, makes it a fifth quicker for rows that were inserted
-        together with one deadline, as a campaign's coupons are.
+        One index descent, not one a row, is quicker for rows that fall due in about the order in
+        which they were inserted.
         """
-        in_range = f"{self._key_columns[0]} BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[2]"
-        guard = f"CASE WHEN {self._due_at} BETWEEN $3 AND $4 THEN {self._guard} END"
+        key, given = self._key_columns[0], "($1::bigint[])"
+        in_range = f"{key} BETWEEN {given}[1] AND {given}[2]"
+        place = f"({self._due_at}, {key})"
+        is_hinted = f"{place} >= ($3, {given}[3]) AND {place} <= ($4, {given}[4])"
+        guard = f"CASE WHEN {is_hinted} THEN {self._guard} END"
         return self._change_and_record(in_range, guard)
 
     def _change_and_record(self, keys: str, guard: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import Signal
 from lapse_runtime.store import claims as claim_store
@@ -18,6 +19,8 @@ from lapse_worker.handlers.calling import judge, timed_out
 
 YIELD_EVERY = 5_000  # microseconds of handlers that never wait
 GATHER_OUTCOMES = 0.02
+LONGEST_WAIT = 2 * SECOND  # from the claim to a place among those that run
+_GIVEN_BACK = "It was given back before it started, because the firings ahead of it were slow."
 
 
 class Lease:
@@ -63,10 +66,12 @@ class Lease:
 
     async def outcomes(self) -> list[Attempt]:
         """The next attempts to end, or nothing once all have been returned."""
+        self._give_back_waiting()
         while self._unfinished and not self._finished and not self._is_cancelled:
-            await self._changed.wait()
+            await self._changed.wait(LONGEST_WAIT / SECOND)
+            self._give_back_waiting()
         if self._unfinished and not self._is_cancelled:
-            await self._changed.wait(GATHER_OUTCOMES)
+            await self._changed.wait(GATHER_OUTCOMES * (2.5 if self._unfinished > 100 else 1))
         if self._unfinished and self._is_cancelled:
             await self._interrupt()
         finished, self._finished = self._finished, []
@@ -81,6 +86,14 @@ class Lease:
             self._changed.wake()
             for lane in self._lanes:
                 lane.cancel()
+
+    def _give_back_waiting(self) -> None:
+        """Firings that were claimed ahead must not queue for long behind ones that turned slow."""
+        now = self._clock.micros()
+        if now - self.granted > LONGEST_WAIT and self._gate.locked():
+            waiting = [claim for group in self._groups for claim in group]
+            self._finished += [leases.interrupted(each, now, now, _GIVEN_BACK) for each in waiting]
+            self._unfinished -= len(waiting)
 
     async def _interrupt(self) -> None:
         if self._lanes:

@@ -53,6 +53,7 @@ class Claimed:
 
 class Source(ABC):
     applies_ahead = False  # whether a whole batch may be applied before its first handler runs
+    only_checks = False  # whether `apply` does nothing but look for rows that have moved
     users_sql = ""  # what `apply` runs that a user wrote
 
     @abstractmethod

@@ -37,6 +37,7 @@ class RowSource(Source):
     def __init__(self, node: Node, sql: ExpirySql, action: str | None) -> None:
         self.sql = sql
         self.users_sql = sql.summary
+        self.only_checks = sql.expiry.is_reminder and not sql.change_settings
         self._node = node
         self._action = action
         self._decimals = node.catalog.decimals.get(sql.name, ())

@@ -148,7 +148,10 @@ class Attempts:
 
     async def _run_together(self, claims: list[Claim]) -> None:
         self.outcomes.tried, started = len(claims), self._micros()
-        result = await self._act(claims, started, is_applied=self._binding.source.applies_ahead)
+        source = self._binding.source  # no firing has run yet, so none has moved a row
+        result = await self._act(
+            claims, started, is_applied=source.applies_ahead or source.only_checks
+        )
         ended = self._micros()
         self.outcomes.attempts = [
             Attempt(claim, "done", started, ended, result=result) for claim in claims

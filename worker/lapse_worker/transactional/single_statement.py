@@ -46,7 +46,7 @@ class SingleStatement:
         node, dues = self._node, sorted(chunk.dues)
         hinted = from_micros(dues[0]), from_micros(dues[-1])
         statement, keys = sql.change_directly, chunk.keys
-        if sql.key_type == "bigint" and (ends := _dense_range(chunk, dues)):
+        if sql.key_type == "bigint" and (ends := _dense_range(chunk)):
             statement, keys = sql.change_range_directly, ends
         opened, started = time.monotonic(), node.clock.micros()
         try:
@@ -78,11 +78,14 @@ class SingleStatement:
         return [] if size >= len(chunk.keys) else list(set(chunk.keys).difference(changed or ()))
 
 
-def _dense_range(chunk: Chunk, dues: list[int]) -> list[Key] | None:
-    """The first and last key, if reading all that lies between beats looking each one up.
+def _dense_range(chunk: Chunk) -> list[Key] | None:
+    """The lowest, highest, first and last key, if reading a range beats looking each one up.
 
-    The scan reads rows with one deadline in key order, so the range holds no other batch's rows.
+    Only a walk's pages qualify, since they hold every row between two places in the scan's order.
     """
-    first, last = chunk.keys[0], chunk.keys[-1]
-    is_one_run = chunk.lane != "fresh" and dues[0] == dues[-1]
-    return [first, last] if is_one_run and 0 < int(last) - int(first) < 3 * len(dues) else None
+    keys = chunk.keys
+    if chunk.lane == "fresh" or not 0 < int(high := max(keys)) - int(low := min(keys)) < 3 * len(
+        keys
+    ):
+        return None
+    return [low, high, keys[0], keys[-1]]

@@ -72,7 +72,7 @@ class Registry:
         self._decoders: dict[SchemaId, Decode | None] = {}  # None for a JSON schema
         self._faults: dict[SchemaId, tuple[str, float]] = {}  # each with when it was found
         if self._url and not all(map(find_spec, ["fastavro", "google", "google.protobuf"])):
-            cure = "needs Lapse's extra `registry`. Install lapse[registry]."
+            cure = "needs Lapse's extra `registry`. Run: pip install '.[registry]'"
             raise Invalid(Mistake("", "LAPSE_SCHEMA_REGISTRY_URL", cure))
 
     def to_json(self, id: SchemaId, data: bytes) -> bytes:
