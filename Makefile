@@ -22,7 +22,7 @@ bench: .venv/installed-test
 
 chaos: .venv/installed-test
 	MODEL_WORLDS=40 $(BIN)/pytest -n 2 tests/model
-	$(BIN)/python -m tests.chaos
+	$(BIN)/python -m tests.chaos $(if $(RATE),--rate $(RATE))
 
 .venv/installed-local: EXTRAS := local
 .venv/installed-test: EXTRAS := local,test

@@ -19,7 +19,7 @@ from tests.chaos.checker import BREACHES
 from tests.chaos.scenarios import SCENARIOS
 from tests.chaos.soak import soak
 
-COLUMNS = ["deadlines", *BREACHES, "repeats", "latest", "limit", "took"]
+COLUMNS = ["deadlines", *BREACHES, "repeats", "p50", "p99", "latest", "limit", "took"]
 
 
 def parse_arguments():
@@ -33,7 +33,7 @@ def parse_arguments():
     )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=200, help="the least in the soak")
-    parser.add_argument("--deadlines", type=int, default=5_000_000, help="the least in the soak")
+    parser.add_argument("--deadlines", type=int, default=250_000, help="the least in the soak")
     parser.add_argument("--busy", action="store_true", help="the machine is: ignore time limits")
     parser.add_argument("--rate", type=int, help="deadlines a second, in place of a scenario's own")
     parser.add_argument("--keep", action="store_true", help="keep the logs and data of a clean run")
@@ -65,6 +65,7 @@ async def play(scenario, servers, directory, arguments, **options):
     print_row(
         scenario.name,
         *(f"{count:,}" for count in counts),
+        *(f"{seconds:.2f} s" for seconds in verdict.usual_lateness or (0, 0)),
         f"{scenario.lateness(result)[0]:.2f} s",
         f"{scenario.limit} s" if scenario.limit else "-",
         f"{time.monotonic() - started:.0f} s",

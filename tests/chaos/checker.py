@@ -40,6 +40,7 @@ class Verdict:
     breaches: dict[str, int] = field(default_factory=lambda: dict.fromkeys(BREACHES, 0))
     examples: list[str] = field(default_factory=list)
     worst_lateness: dict[str, float] = field(default_factory=dict)  # by kind, in seconds
+    usual_lateness: list[float] | None = None  # the median and the 99th percentile
 
 
 async def check(sql, abrupt_times=()):
@@ -65,6 +66,13 @@ async def check(sql, abrupt_times=()):
             verdict.breaches[name] += row[name]
             example = f"{row[name]:,} {row['kind']} {name}, such as {row[f'{name}_key']}"
             verdict.examples.append(example)
+    verdict.usual_lateness = await sql.fetchval(
+        f"""
+        SELECT percentile_disc('{{0.5, 0.99}}'::float8[])
+               WITHIN GROUP (ORDER BY date_part('epoch', at - due_at))
+        FROM ({_DEADLINES}) deadline WHERE told_at <= due_at""",
+        list(abrupt_times),
+    )
     return verdict
 
 

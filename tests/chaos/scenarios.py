@@ -123,7 +123,7 @@ async def producer_killed(stage):
         await asyncio.sleep(7)  # until Kafka has given its place up; the soak overlaps deaths
 
 
-@scenario(limit=10)
+@scenario(limit=5)
 async def workers_frozen(stage):
     one, other, _ = stage.each("worker")
     await asyncio.gather(
@@ -325,7 +325,7 @@ async def link_silent(stage):
     )
 
 
-@scenario(limit=10, proxied=True)
+@scenario(limit=3, proxied=True)
 async def link_slow(stage):
     for member in stage.members:
         member.link.delay = 0.03

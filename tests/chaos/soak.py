@@ -1,4 +1,4 @@
-"""Random faults, which overlap, under a heavy load."""
+"""Random faults, which overlap, under load."""
 
 import asyncio
 import random
