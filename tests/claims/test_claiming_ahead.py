@@ -6,14 +6,16 @@ APP = """
 import os, threading, time
 import lapse
 
-app, lock, running = lapse.App(), threading.Lock(), set()
+app, lock, running, started = lapse.App(), threading.Lock(), set(), []
 
 @app.action("job")
 def job(firing):
     with lock:
         running.add(firing.key)
+        started.append(firing.key)
+        is_slow = len(started) > 1500
         print(firing.key, len(running), file=open("calls", "a"))
-    while int(firing.key) > 1500 and not os.path.exists("mended"):
+    while is_slow and not os.path.exists("mended"):
         time.sleep(0.05)
     running.remove(firing.key)
 """
@@ -23,12 +25,12 @@ FROM generate_series(1, 3000) i"""
 
 
 async def test_the_limit_holds_and_those_behind_firings_that_turn_slow_are_given_back(fleet):
+    calls = fleet.directory / "calls"
+    calls.touch()
     fleet.use_app(APP)
     await fleet.start("standalone")
     await fleet.sql.execute(SET)
-    await fleet.until("SELECT sum(size) >= 1000 FROM lapse.run WHERE outcome = 'done'", True)
-    calls = fleet.directory / "calls"
-    await until(lambda: sum(int(line.split()[0]) > 1500 for line in lines(calls)), 32)
+    await until(lambda: len(lines(calls)), 1500 + 32)
     await fleet.until("SELECT sum(cardinality(running)) FROM lapse.lease", 32)
 
     (fleet.directory / "mended").touch()
