@@ -165,7 +165,9 @@ def test_the_hold_gives_out_each_key_once_never_early_and_finishes_a_batch_last(
         now, under_way = 0, []
         while hold.next_due is not None or under_way:
             now += chance.randrange(3)
+            fresh = hold.count_fresh(now)
             chunk = hold.take(now, limit := chance.randint(1, 15))
+            assert hold.count_fresh(now) == fresh - len(chunk.keys) * (chunk.lane == "fresh")
             assert len(chunk.keys) <= limit
             assert all(dues[key] <= now for key in chunk.keys)
             under_way += [chunk] if chunk.keys else []

@@ -1,6 +1,7 @@
 """The capacity policy, with no servers and no real clock."""
 
 import random
+from functools import partial
 
 import pytest
 
@@ -65,14 +66,24 @@ def test_few_large_batches_run_at_once_and_one_that_stalls_or_commits_does_not_c
     slots = [share.open(ROWS, LARGE) for share in shares[:-1]]
     assert not shares[-1].may_start_large()
 
-    capacity.call_when_freed(lambda: woken.append("first"))
-    capacity.call_when_freed(lambda: woken.append("second"))
+    capacity.queue_for_room(lambda: woken.append("first"))
+    capacity.queue_for_room(lambda: woken.append("second"))
     shares[0].commit(slots[0])
     assert woken == ["first", "second"] and shares[1].may_start_large()
     workers = 3
     assert not shares[1].may_start_large()
     now += 2 * LARGE_FOR
     assert shares[1].may_start_large()
+
+
+def test_freed_room_wakes_a_few_of_many_waiting_sources_and_each_in_its_turn():
+    capacity, woken = Capacity(19, lambda: 1), []
+    patience = [capacity.queue_for_room(partial(woken.append, place)) for place in range(200)]
+    capacity.announce_room()
+    assert woken == [0, 1, 2, 3] and patience[0] == 0.05 and patience[-1] == 0.4
+    for _ in range(49):
+        capacity.announce_room()
+    assert woken == list(range(200))
 
 
 def test_an_action_stays_careful_for_as_long_as_it_fails_often():

@@ -12,12 +12,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from lapse_worker.effects import Batching
 
 RESERVED = 3  # connections for Lapse's own loops, and as many again for quick sources
 LARGE = 150  # rows in a batch
-LARGE_AT_ONCE = 4  # of all expiries together
+LARGE_AT_ONCE = 3  # of all expiries together; more than one expiry may have
 LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting, not using a core
 QUICK_FIRING = 0.002
 LONG = 0.3  # seconds; a source whose transaction took less no longer needs a long one's place
@@ -25,6 +26,9 @@ ROUND_TRIPS = 30  # that a small batch may take, if that is more than its target
 LONGEST_TARGET = 0.8
 LONGEST_REST = 0.8  # after a batch of old backlog, or its producer would send the rest again
 CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
+WOKEN_AT_ONCE = 4
+LOOK_AGAIN = 0.05  # seconds, for a source that found no room
+LOOKS_A_SECOND = 500  # of all such sources together
 LEASED_BYTES = 16 * 2**20  # of one action's payloads; all actions together have three times this
 
 
@@ -53,9 +57,14 @@ class Capacity:
     last_refused: tuple["Share | None", float] = None, 0.0  # a place among the long ones, and when
     _waiting: dict[Callable[[], None], None] = field(default_factory=dict)
 
-    def call_when_freed(self, wake: Callable[[], None]) -> None:
-        """Those that wait are woken in the order in which they came."""
+    def queue_for_room(self, wake: Callable[[], None]) -> float:
+        """Have `wake` called in its turn when room is freed.
+
+        Time alone frees room too, so this returns the seconds after which to look again anyway.
+        """
         self._waiting[wake] = None
+        patience = max(LOOK_AGAIN, len(self._waiting) / LOOKS_A_SECOND)
+        return min(rest, patience) if (rest := self.rests_until - self.now()) > 0 else patience
 
     def may_start_old(self) -> bool:
         if not self.rest():
@@ -65,8 +74,9 @@ class Capacity:
         return not is_running and now >= self.rests_until
 
     def announce_room(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        for wake in waiting:
+        """Wake the first few that wait. Waking hundreds for one place costs more than a batch."""
+        for wake in list(islice(self._waiting, WOKEN_AT_ONCE)):
+            del self._waiting[wake]
             wake()
 
 

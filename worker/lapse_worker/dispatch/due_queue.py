@@ -41,12 +41,15 @@ class QueuedBatch:
             return None
         return self._dues[min(self._taken, len(self._dues) - 1)]
 
-    def cut_into(self, chunk: "Chunk", now: int, limit: int) -> None:
+    def count_due(self, now: int) -> int:
         if self._keys is None:
             self._keys = self._load_keys()
         all_due = self._dues[-1] <= now
-        ready = len(self._keys) if all_due else bisect_right(self._dues, now)
-        start, self._taken = self._taken, min(ready, self._taken + limit)
+        return (len(self._keys) if all_due else bisect_right(self._dues, now)) - self._taken
+
+    def cut_into(self, chunk: "Chunk", now: int, limit: int) -> None:
+        start, self._taken = self._taken, self._taken + min(self.count_due(now), limit)
+        assert self._keys is not None
         keys = self._keys[start : self._taken]
         chunk.keys += keys
         if len(self._dues) == len(self._keys):
@@ -96,6 +99,9 @@ class DueQueue:
     def has_backlog_before(self, due: int) -> bool:
         """Whether more than one batch of it waits. A single one is too little to pace."""
         return len(heap := self._heaps["backlog"]) > 1 and heap[0][0] < due
+
+    def count_fresh(self, now: int) -> int:
+        return sum(held.count_due(now) for due, _, held in self._heaps["fresh"] if due <= now)
 
     def add(self, held: QueuedBatch) -> None:
         if (due := held.next_due) is not None:

@@ -95,9 +95,7 @@ class SourceLoop:
                 if not self._current_binding():
                     self._queue.take(now, 1_000_000).release()
             elif not (chunk := self._take(binding, now)).batches:
-                self._shared.capacity.call_when_freed(self._changed.wake)
-                rest = self._shared.capacity.rests_until - time.monotonic()
-                await self._changed.wait(min(rest, 0.05) if rest > 0 else 0.05)
+                await self._changed.wait(self._shared.capacity.queue_for_room(self._changed.wake))
             elif not chunk.keys:
                 chunk.release()
             else:
@@ -111,12 +109,14 @@ class SourceLoop:
             await self._offering.conclude(binding, attempts)
 
     def _take(self, binding: AnyBinding, now: int) -> Chunk:
-        """The keys that may start now. Fresh ones wait neither for a large batch nor for a rest."""
+        """The keys that may start now. Fresh ones wait for no rest, nor a few for a large batch."""
         room = self._executor(binding).room(binding)
         if not isinstance(effect := binding.effect, Inside):
             return self._queue.take(now, room)
         if room >= LARGE and effect.batching.is_rows and not self._share.may_start_large():
-            return self._queue.take(now, LARGE - 1, ["fresh"])
+            # Many must wait: cut into small batches, they would only cost the server more.
+            few = self._queue.count_fresh(now)
+            return self._queue.take(now, few if few < LARGE else 0, ["fresh"])
         # A handler's time is not all the server's, so it is no measure for a rest.
         is_old = not effect.runs_python and self._queue.has_backlog_before(now - pacing.OLD)
         if is_old and not self._shared.capacity.may_start_old():
