@@ -1,15 +1,14 @@
-"""CPU per deadline in each part, and from it, on paper, where a large fleet saturates."""
+"""CPU per deadline in each part."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from bench.width.figures import Figure
 from bench.width.loads import Load, Rows, Timers
 from bench.width.stage import Stage
 
-DATABASE_CORES = 32
 TICK = 0.01  # the least that /proc can tell, in seconds
 
 
@@ -37,18 +36,6 @@ async def cpu(stage: Stage) -> AsyncIterator[Figure]:
             await stage.worked_off([load.name], rows, first)
         elapsed = time.monotonic() - started
         await load.check(stage, rows)
-        above_idle = {part: max(used[part] - idle[part] * elapsed, TICK) / rows for part in used}
-        for figure in _figures(what, above_idle):
-            yield figure
-
-
-def _figures(what: str, seconds_each: dict[str, float]) -> Iterator[Figure]:
-    for part, seconds in seconds_each.items():
-        yield Figure(f"{what}: {part}", seconds * 1e6, "µs each, above idle")
-    # Workers and brokers can be added. One definition is scanned by one producer, on one core.
-    limits = {
-        "one definition's producer": 1 / seconds_each["producer"],
-        f"PostgreSQL on {DATABASE_CORES} cores": DATABASE_CORES / seconds_each["PostgreSQL"],
-    }
-    for limit, rate in limits.items():
-        yield Figure(f"{what}: on paper, {limit} is full at", rate, "a second")
+        for part, seconds in used.items():
+            above_idle = max(seconds - idle[part] * elapsed, TICK)
+            yield Figure(f"{what}: {part}", above_idle / rows * 1e6, "µs each, above idle")

@@ -20,7 +20,8 @@ async def rows(stage: Stage) -> AsyncIterator[Figure]:
         yield figure
 
     streamed, since = await stage.value("SELECT sum(size) FROM lapse.run"), await stage.soon(0)
-    await stage.apply(table.definition(offset="-30d"))  # makes them all overdue
+    all_overdue = table.definition(offset="-30d")
+    await stage.apply(all_overdue, accept_backlog=[table.name])
     seconds = await stage.worked_off([table.name], many, since)
     await table.check(stage, many + streamed)
     yield Figure(f"backlog of {many:,}", many / seconds, "rows/s")

@@ -83,9 +83,9 @@ class Stage:
         now: datetime = await self.value("SELECT clock_timestamp()")
         return now + timedelta(seconds=seconds)
 
-    async def apply(self, definitions: str, *, create_indexes: bool = False) -> None:
-        options = applying.Options(create_indexes=create_indexes)
-        await applying.apply(self.db, definitions.encode(), ACTOR, options, {}, lambda _: None)
+    async def apply(self, definitions: str, **options: Any) -> None:
+        chosen = applying.Options(**options)
+        await applying.apply(self.db, definitions.encode(), ACTOR, chosen, {}, lambda _: None)
 
     async def pause(self, name: str) -> None:
         await edits.set_enabled(self.db, name, False, ACTOR)

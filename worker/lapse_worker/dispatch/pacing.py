@@ -10,7 +10,7 @@ from lapse_runtime.store import server_load
 from lapse_runtime.store.server_load import Sample
 
 OLD = 60 * SECOND  # overdue by less than this, a deadline is never held back
-REST_BESIDE_OTHERS = 1.5
+REST_BESIDE_OTHERS = 2.0
 REST_BEHIND_REPLICA = 15.0
 LAGGING = 3.0  # seconds
 # The server is busy with this many of others' transactions open on average. A few more may be

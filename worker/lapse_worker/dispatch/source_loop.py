@@ -37,6 +37,7 @@ from lapse_worker.transactional.session_changes import FunctionCache
 LEAST_GATHER = 0.003
 LONGEST_GATHER = 0.3
 GATHER_ROUND_TRIPS = 35  # about three transactions' worth
+PROMPT_ROUND_TRIP = 0.0003  # a near server with room to spare takes no longer
 # After a claim that failed, the pause grows by this step each time, up to a limit for each cause.
 PAUSE_STEP = 0.02
 LONGEST_BUSY_PAUSE = 0.2
@@ -151,7 +152,8 @@ class SourceLoop:
         self._paused_until = time.monotonic() + seconds
 
     def _gather(self) -> float:
-        return min(max(LEAST_GATHER, GATHER_ROUND_TRIPS * self._node.db.round_trip), LONGEST_GATHER)
+        slowness = self._node.db.round_trip - PROMPT_ROUND_TRIP
+        return min(max(LEAST_GATHER, GATHER_ROUND_TRIPS * slowness), LONGEST_GATHER)
 
     def _current_binding(self) -> AnyBinding | None:
         if self._revision != self._node.catalog.revision:
