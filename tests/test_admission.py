@@ -38,3 +38,20 @@ async def test_those_who_hold_on_do_not_shut_the_others_out():
             return await everyone.wait()
 
     assert sorted(await asyncio.gather(*(work() for _ in range(8)))) == list(range(8))
+
+
+async def test_while_none_leaves_twice_as_many_are_let_in_each_time():
+    inside, seen, everyone = [], [], asyncio.Barrier(18)
+
+    def pause():
+        asyncio.get_running_loop().call_soon(lambda: seen.append(len(inside)))
+        return 0.01
+
+    async def work():
+        async with admission:
+            inside.append(None)
+            await everyone.wait()
+
+    admission = Admission(lambda: 0, 19, pause)
+    await asyncio.gather(*(work() for _ in range(18)))
+    assert seen == [3, 4, 6, 10]

@@ -14,11 +14,15 @@ OPENED_AT_ONCE = 3
 
 class Admission:
     def __init__(self, open_now: Callable[[], int], most: int, pause: Callable[[], float]) -> None:
-        """While any wait, one more is let in after each `pause`, to open a connection."""
+        """While any wait, one more is let in after each `pause`, to open a connection.
+
+        If none has left meanwhile, waiting is in vain, and twice as many are let in each time.
+        """
         self._open_now = open_now
         self._most = most
         self._pause = pause
         self._inside = 0
+        self._step = 1
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._widening: asyncio.TimerHandle | None = None
 
@@ -39,6 +43,7 @@ class Admission:
 
     async def __aexit__(self, *_: object) -> None:
         self._inside -= 1
+        self._step = 1
         self._let_next_in()
 
     def _let_next_in(self) -> None:
@@ -54,6 +59,7 @@ class Admission:
 
     def _widen(self) -> None:
         self._widening = None
-        if self._inside < self._most:
+        for _ in range(min(self._step, self._most - self._inside)):
             self._let_next_in()
+        self._step = min(2 * self._step, self._most)
         self._widen_later()

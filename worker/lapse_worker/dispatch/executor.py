@@ -14,7 +14,7 @@ from lapse_runtime.store.claims import Attempt
 from lapse_schemas.hints import Key
 from lapse_worker.dispatch.binding import Binding
 from lapse_worker.dispatch.capacity import Share
-from lapse_worker.dispatch.due_queue import DueQueue, QueuedBatch
+from lapse_worker.dispatch.due_queue import DueQueue
 from lapse_worker.dispatch.starts import Starts
 from lapse_worker.sources.timers import TimerSource
 from lapse_worker.transactional.session_changes import FunctionCache
@@ -45,6 +45,7 @@ class Resources:
     wake: Callable[[], None]  # says that there may be room, or something new in the queue
     pause: Callable[[float], None]  # starts nothing of this source for some seconds
     isolate: Callable[[Key, float | None], None]  # runs a suspect, with its probation
+    run_next: Callable[[Key, int], None]  # queues a slot, due then, whose turn has come
 
 
 class Executor:
@@ -64,10 +65,7 @@ class Executor:
         if isinstance(binding.source, TimerSource):
             with suppress(Exception):  # only a short cut: the scan finds them too
                 for timer, due in await binding.source.next_in_line(attempts):
-                    self._queue.add(
-                        QueuedBatch("fresh", list[Key]([timer]).copy, [due], lambda: None)
-                    )
-                    self._resources.wake()
+                    self._resources.run_next(timer, due)
         await binding.hooks.after(attempts)
 
     def _measure(self, binding: Binding[Any, Any], attempts: Sequence[Attempt]) -> None:

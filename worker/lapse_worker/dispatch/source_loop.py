@@ -70,11 +70,11 @@ class SourceLoop:
         self._queue = DueQueue()
         self._changed = Signal()
         self._share = Share(shared.capacity)
-        self._paused_until = 0.0
+        self._paused_until = self._gathers_until = 0.0
         self._failed_claims = 0
         resources = Resources(
             *(shared.node, shared.starts, shared.functions, self._queue, self._share),
-            *(self._changed.wake, self._pause, self._isolate),
+            *(self._changed.wake, self._pause, self._isolate, self._run_next),
         )
         self._transactional = Transactional(resources)
         self._leased = Leased(resources, shared.keeper)
@@ -87,9 +87,10 @@ class SourceLoop:
     async def run(self) -> NoReturn:
         while True:
             now, due = self._node.clock.micros(), self._queue.next_due
+            held_for = max(self._paused_until, self._gathers_until) - time.monotonic()
             if due is None:
                 await self._changed.wait()
-            elif (wait := max((due - now) / SECOND, self._paused_until - time.monotonic())) > 0:
+            elif (wait := max((due - now) / SECOND, held_for)) > 0:
                 await self._changed.wait(max(wait, 0.001))
             elif not (binding := self._current_binding()):
                 await self._catch_up()  # the producer may know of a definition before we do
@@ -101,8 +102,9 @@ class SourceLoop:
                 chunk.release()
             else:
                 self._start(binding, chunk)
-                following = self._queue.next_due
-                await asyncio.sleep(0 if following and following <= now else self._gather())
+                if (following := self._queue.next_due) is None or following > now:
+                    self._gathers_until = time.monotonic() + self._gather()
+                await asyncio.sleep(0)
 
     async def conclude(self, attempts: Sequence[Attempt]) -> None:
         """Follow up remote attempts whose outcomes have been collected."""
@@ -147,6 +149,11 @@ class SourceLoop:
         chunk = Chunk("fresh", [key], [self._node.clock.micros()], most=1, is_isolated=True)
         binding = self._current_binding()
         return self._start(binding, chunk) if binding else None
+
+    def _run_next(self, timer: Key, due: int) -> None:
+        """A schedule's slots run one at a time, so gathering would only slow its catching up."""
+        self._gathers_until = 0.0
+        self.add(QueuedBatch("fresh", lambda: [timer], [due], lambda: None))
 
     def _pause(self, seconds: float) -> None:
         self._paused_until = time.monotonic() + seconds
