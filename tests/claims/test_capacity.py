@@ -51,12 +51,19 @@ def test_batches_grow_by_steps_and_shrink_at_once():
 
 
 @pytest.mark.parametrize("batching", [ROWS, HANDLER])
-def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny_or_make_them_large(batching):
-    share = Share(Capacity(19, lambda: 1, round_trip=lambda: 0.03))
+@pytest.mark.parametrize(("round_trip", "expected"), [(0.005, LARGE - 1), (0.03, 601)])
+def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny(batching, round_trip, expected):
+    share = Share(Capacity(19, lambda: 1, round_trip=lambda: round_trip))
     for _ in range(20):
         size = share.room(batching, None)
-        share.observe(batching, size, 8 * 0.03 + size * 1e-4)
-    assert LARGE // 2 < share.room(batching, None) < LARGE
+        share.observe(batching, size, 8 * round_trip + size * 1e-4)
+    assert share.room(batching, None) == pytest.approx(expected, abs=1)
+
+
+def test_a_search_for_bad_rows_leaves_the_size_of_batches_alone():
+    share = Share(Capacity(19, lambda: 1))
+    share.observe(ROWS, 60, 0.1, is_typical=False)
+    assert share.room(ROWS, None) == ROWS.first
 
 
 def test_few_large_batches_run_at_once_and_one_that_stalls_or_commits_does_not_count():

@@ -124,7 +124,7 @@ class Database:
         self._admission = Admission(
             lambda: self._pool.get_size() - self._has_spare,
             self.size,
-            lambda: min(max(0.01, 50 * self.round_trip), 0.3),
+            lambda: min(max(0.01, 50 * self.round_trip), 0.12),
         )
         return self
 

@@ -23,6 +23,7 @@ LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting,
 QUICK_FIRING = 0.002
 LONG = 0.3  # seconds; a source whose transaction took less no longer needs a long one's place
 ROUND_TRIPS = 30  # that a small batch may take, if that is more than its target
+ROW_SECONDS = 50e-6  # at this cost a row, a batch that takes one round trip counts as small too
 LONGEST_TARGET = 0.8
 LONGEST_REST = 0.8  # after a batch of old backlog, or its producer would send the rest again
 CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
@@ -162,17 +163,22 @@ class Share:
         self._capacity.slots.remove(slot)
         self._capacity.announce_room()
 
-    def observe(self, batching: Batching, firings: int, seconds: float) -> None:
+    def observe(
+        self, batching: Batching, firings: int, seconds: float, *, is_typical: bool = True
+    ) -> None:
         """Shrink batches at once, and grow them no further than four times what has fitted.
 
         A transaction has a dozen round trips of its own. On a distant or busy server those alone
         miss the target, and shrinking a small batch would only make us fall behind.
         """
         size, per_second = self._batch_size(batching), firings / max(seconds, 1e-6)
-        allowed = min(ROUND_TRIPS * self._capacity.round_trip(), LONGEST_TARGET)
-        fits = int(max(per_second * batching.seconds, min(per_second * allowed, LARGE - 2)))
-        is_over = fits < firings
-        self._size = min(size, fits) if is_over else max(size, min(fits + 1, 4 * firings))
+        round_trip = self._capacity.round_trip()
+        allowed = min(ROUND_TRIPS * round_trip, LONGEST_TARGET)
+        small = max(LARGE - 2, round_trip / ROW_SECONDS)
+        fits = int(max(per_second * batching.seconds, min(per_second * allowed, small)))
+        if is_typical:
+            is_over = fits < firings
+            self._size = min(size, fits) if is_over else max(size, min(fits + 1, 4 * firings))
         self._is_quick = seconds < QUICK_FIRING * (firings + 2)
         self._runs_long &= seconds > max(LONG, allowed)
         self._careful_for -= firings

@@ -36,7 +36,7 @@ from lapse_worker.transactional.session_changes import FunctionCache
 # would get ever more tiny transactions, and fall behind.
 LEAST_GATHER = 0.003
 LONGEST_GATHER = 0.3
-GATHER_ROUND_TRIPS = 35  # about three transactions' worth
+GATHER_ROUND_TRIPS = 20  # about two transactions' worth
 PROMPT_ROUND_TRIP = 0.0003  # a near server with room to spare takes no longer
 # After a claim that failed, the pause grows by this step each time, up to a limit for each cause.
 PAUSE_STEP = 0.02
