@@ -6,6 +6,7 @@ import re
 import sys
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -22,6 +23,7 @@ from lapse_schemas.settings import Settings
 
 LAPSE = [sys.executable, "-m", "lapse"]
 ROOT = Path(__file__).parents[2]
+_SERVING = "SELECT count(*) FROM lapse.instance WHERE partitions > '{}' AND 0 <= ALL (partitions)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,14 +54,16 @@ class Lapse(Contender):
             await run.children.call(command[0], [*LAPSE, *command], **self.environment(run))
 
     async def start(self, run: Run) -> None:
-        roles = {"producer": ("producer", '"started"')}
-        roles |= {f"worker-{n}": ("worker", '"assigned"') for n in range(self.workers)}
+        """Workers first: one that joins after the hints have gone out would get none of them."""
+        spawn = partial(run.children.spawn, **self.environment(run))
+        names = [f"worker-{n}" for n in range(self.workers)]
         await asyncio.gather(
-            *(
-                run.children.spawn(name, [*LAPSE, role], ready=ready, **self.environment(run))
-                for name, (role, ready) in roles.items()
-            )
+            *(spawn(name, [*LAPSE, "worker"], ready='"assigned"') for name in names)
         )
+        while await run.db.fetchval(_SERVING) < self.workers:
+            run.children.check_alive()
+            await asyncio.sleep(0.1)
+        await spawn("producer", [*LAPSE, "producer"], ready='"started"')
 
     async def finish(self, run: Run) -> None:
         claims = short = peak = 0.0

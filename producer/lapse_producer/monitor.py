@@ -27,6 +27,7 @@ from lapse_schemas.units import to_micros
 MOST_COUNTED = 100_000
 MOST_SERIES = 100  # of those that are labelled by schedule
 REST, LONGEST_REST = 5, 60
+SOURCES_A_SECOND = 20
 _SETTINGS = SCAN_SETTINGS + local_settings(statement_timeout="'3s'")
 
 
@@ -76,13 +77,14 @@ REGISTRY.register(READINGS)
 
 
 async def measure(node: Node) -> float:
-    """Return a rest that keeps the monitor to a twentieth of one connection's time."""
+    """Return a rest that keeps the monitor to a twentieth of one connection's time, or less."""
     started, readings = time.monotonic(), []
     try:
         readings = await read(node)
     finally:
         READINGS.latest = readings
-    return min(max(REST, 20 * (time.monotonic() - started)), LONGEST_REST)
+    for_sources = len(node.catalog.all_sources) / SOURCES_A_SECOND
+    return min(max(REST, for_sources, 20 * (time.monotonic() - started)), LONGEST_REST)
 
 
 async def read(node: Node) -> list[Reading]:

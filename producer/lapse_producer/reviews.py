@@ -14,6 +14,7 @@ from lapse_schemas.hints import SourceId
 # Both jobs keep to about a twentieth of one connection's time.
 REVIEW_SECONDS = 0.25  # of each pass, which comes every five
 REST_FOR_EACH_SECOND = 20
+REVIEWS_A_PASS = 50  # each plans several statements anew, which an idle server would feel
 
 
 class ExpiryReview:
@@ -29,9 +30,10 @@ class ExpiryReview:
         """Those that have waited longest, and all broken ones, whose reports would lapse."""
         node, started = self._node, time.monotonic()
         expiries = node.catalog.expiries
-        for name in sorted(expiries, key=lambda name: self._reviewed_at.get(name, 0)):
-            has_time = time.monotonic() - started < REVIEW_SECONDS
-            if (has_time or name in self._broken) and node.owns(SourceId("expiry", name)):
+        ours = [name for name in expiries if node.owns(SourceId("expiry", name))]
+        for place, name in enumerate(sorted(ours, key=lambda name: self._reviewed_at.get(name, 0))):
+            has_time = place < REVIEWS_A_PASS and time.monotonic() - started < REVIEW_SECONDS
+            if has_time or name in self._broken:
                 self._reviewed_at[name] = time.monotonic()
                 # A table that is locked now is looked at again on a later pass.
                 with suppress(asyncpg.PostgresError, TimeoutError):

@@ -2,7 +2,7 @@
 
 import random
 from datetime import UTC, datetime, timedelta
-from itertools import islice, pairwise, takewhile
+from itertools import count, islice, pairwise, takewhile
 
 import pytest
 
@@ -33,6 +33,10 @@ def chance(request):
 
 def schedule_of(**fields):
     return Schedule.parse({"action": "a", **fields})
+
+
+def count_fresh(queue, now):
+    return next(n for n in count() if not queue.has_fresh(now, n + 1))
 
 
 def all_slots(schedule, anchor, until):
@@ -121,6 +125,25 @@ def test_overlap_does_not_depend_on_when_workers_look(chance, overlap):
             assert skipped >= {n for slots in met for n in slots[1:]}
 
 
+@pytest.mark.parametrize(
+    ("took_ms", "third", "followers"),
+    [
+        (0, (1, 1), range(1, 21)),
+        (10, (1, 1), range(1, 6)),
+        (60, (1, 1), []),
+        (None, (1, 1), []),
+        (0, (1, 2), [1]),  # a retry
+        (0, (None, 1), [1]),  # run now
+    ],
+)
+def test_only_slots_behind_brief_runs_follow_in_one_transaction(took_ms, third, followers):
+    waiting = [Waiting(n, START + n * SECOND, *(third if n == 2 else (1, 1))) for n in range(40)]
+    before = START - SECOND
+    last = LastRun() if took_ms is None else LastRun(before, before + took_ms * SECOND / 1000)
+    turn = take_turn(schedule_of(every="1s"), 1, waiting, last, START + 40 * SECOND)
+    assert (turn.run, turn.followers) == ([0], list(followers))
+
+
 def test_only_first_attempts_beyond_grace_are_missed_and_old_plans_never_run(chance):
     for _ in range(300):
         missed = chance.choice(["once", "all", "skip"])
@@ -165,9 +188,9 @@ def test_the_hold_gives_out_each_key_once_never_early_and_finishes_a_batch_last(
         now, under_way = 0, []
         while hold.next_due is not None or under_way:
             now += chance.randrange(3)
-            fresh = hold.count_fresh(now)
+            fresh = count_fresh(hold, now)
             chunk = hold.take(now, limit := chance.randint(1, 15))
-            assert hold.count_fresh(now) == fresh - len(chunk.keys) * (chunk.lane == "fresh")
+            assert count_fresh(hold, now) == fresh - len(chunk.keys) * (chunk.lane == "fresh")
             assert len(chunk.keys) <= limit
             assert all(dues[key] <= now for key in chunk.keys)
             under_way += [chunk] if chunk.keys else []

@@ -180,6 +180,27 @@ async def test_after_an_outage_grace_and_missed_decide_what_runs(shared, action)
     assert await shared.heard("skip", at_least=1) == ["missed"]
 
 
+async def test_slots_that_catch_up_share_transactions_and_keep_their_order_at_a_lock(shared):
+    await shared.apply("""
+        action.catch_up.sql = '''
+            INSERT INTO effect (key, due_at, note)
+            SELECT :key, :due_at, pg_current_xact_id()
+            FROM pg_advisory_xact_lock(extract(epoch FROM :due_at)::bigint)'''""")
+    start = (await shared.now()).replace(microsecond=0) + seconds(1800)
+    slots = [start - seconds(3600 * hours) for hours in range(200, 0, -1)]
+    await shared.schedule("behind", action="catch_up", every="1h", starts_at=start, missed="all")
+    async with shared.sql.acquire() as db, db.transaction():
+        await db.execute("SELECT pg_advisory_xact_lock($1)", int(slots[70].timestamp()))
+        await shared.db.execute("UPDATE lapse.schedule SET next_at = next_at - interval '200h'")
+        await until(lambda: shared.db.fetchval("SELECT true FROM lapse.setback WHERE times > 1"))
+        assert await shared.sql.fetchval("SELECT max(due_at) FROM effect") == slots[69]
+
+    await shared.until("SELECT count(*) FROM effect", 200)
+    effects = await shared.sql.fetch("SELECT due_at, note FROM effect ORDER BY id")
+    assert [due_at for due_at, _ in effects] == slots
+    assert len({transaction for _, transaction in effects}) < 200
+
+
 @pytest.mark.parametrize("action", KINDS)
 async def test_after_an_edit_no_old_firing_starts_and_none_is_doubled(shared, action):
     grid = {"every": "20ms", "starts_at": "2020-01-01T00:00:00Z", "overlap": "allow"}

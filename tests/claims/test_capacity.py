@@ -46,23 +46,25 @@ def test_batches_grow_by_steps_and_shrink_at_once():
     share, sizes = Share(Capacity(19, lambda: 1)), []
     for each in [1e-4] * 6 + [1e-2] * 2:
         sizes.append(size := share.room(HANDLER, None))
-        share.observe(HANDLER, size, size * each)
+        share.resize(HANDLER, size, size * each)
     assert sizes[:5] == [1, 4, 16, 64, 256] and sizes[5] in {500, 501} and sizes[-1] in {4, 5}
 
 
 @pytest.mark.parametrize("batching", [ROWS, HANDLER])
-@pytest.mark.parametrize(("round_trip", "expected"), [(0.005, LARGE - 1), (0.03, 601)])
-def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny(batching, round_trip, expected):
+@pytest.mark.parametrize(
+    ("round_trip", "sizes"), [(0.005, range(LARGE - 2, LARGE)), (0.03, range(600, 603))]
+)
+def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny(batching, round_trip, sizes):
     share = Share(Capacity(19, lambda: 1, round_trip=lambda: round_trip))
     for _ in range(20):
         size = share.room(batching, None)
-        share.observe(batching, size, 8 * round_trip + size * 1e-4)
-    assert share.room(batching, None) == pytest.approx(expected, abs=1)
+        share.resize(batching, size, 8 * round_trip + size * 1e-4)
+    assert share.room(batching, None) in sizes
 
 
-def test_a_search_for_bad_rows_leaves_the_size_of_batches_alone():
+def test_observing_a_slow_transaction_leaves_the_size_of_batches_alone():
     share = Share(Capacity(19, lambda: 1))
-    share.observe(ROWS, 60, 0.1, is_typical=False)
+    share.observe(60, 0.1)
     assert share.room(ROWS, None) == ROWS.first
 
 
@@ -96,7 +98,7 @@ def test_freed_room_wakes_a_few_of_many_waiting_sources_and_each_in_its_turn():
 def test_an_action_stays_careful_for_as_long_as_it_fails_often():
     share = Share(Capacity(19, lambda: 1))
     share.note_failure()
-    share.observe(HANDLER, 60, 0.01)
+    share.observe(60, 0.01)
     assert share.fails_often
-    share.observe(HANDLER, 500, 0.01)
+    share.observe(500, 0.01)
     assert not share.fails_often

@@ -37,6 +37,22 @@ async def test_twenty_stuck_actions_with_much_waiting_hold_up_no_quick_source(fl
     assert await fleet.sql.fetchval("SELECT count(*) FROM lapse.run WHERE outcome <> 'done'") == 0
 
 
+async def test_a_long_sweep_of_the_backlog_holds_up_no_fresh_row_of_its_table(fleet):
+    """The old row stands for millions of dead index entries."""
+    await create_tables(fleet, "coupon")
+    await fleet.sql.execute("""
+        CREATE FUNCTION may(id int) RETURNS boolean LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(50) WHERE id = 1; RETURN true; END'""")
+    await fleet.apply(expiry("coupon", where="NOT done AND may(id)"))
+    await fleet.start("standalone")
+    await insert(fleet, "coupon", [1], "-1h")
+    sweeping = HANGING.replace("count(*)", "max(query_start)") + "AND query LIKE '%array_agg(key)%'"
+    since = await until(lambda: fleet.sql.fetchval(sweeping))
+    await insert(fleet, "coupon", [2], "50ms")
+    await fleet.until("SELECT n FROM coupon WHERE id = 2", 1)
+    assert await fleet.sql.fetchval(sweeping) == since
+
+
 async def test_a_slow_where_is_named_and_holds_up_no_other_expiry(fleet):
     await create_tables(fleet, "coupon", "story")
     await fleet.sql.execute("""

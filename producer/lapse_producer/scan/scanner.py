@@ -7,6 +7,7 @@
 - Backlog: a sweep over all that is older, which then rests.
 """
 
+import asyncio
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,7 +32,8 @@ LOOK_AHEAD = 5 * SECOND
 CROWD_SPAN = SECOND // 20
 IDLE_SWEEPS_A_SECOND = 60  # for all sources together
 RESTING_ROUND_TRIPS = 50
-LONGEST_BUSY_REST = 0.3
+LONGEST_NEAR_REST = 0.3
+SLOW_SWEEP_STEP = 0.05  # seconds between looks at the other lanes, while a sweep's page is read
 SLOW_SCAN = 0.1  # seconds, beyond its round trips
 SLOW_SCANS_TO_REPORT = 3
 PAGE = 4_000
@@ -98,14 +100,28 @@ class Scanner:
         if self._revision != self._node.catalog.revision:
             self._revision = self._node.catalog.revision
             self._rate_limits = limits_on(self._node, self._source)
+        more_of_crowds = await self._scan_fresh_and_crowds()
+        if not (self._sweep or self._is_time_to_sweep):
+            return more_of_crowds
+        # One page of a sweep may pass millions of dead index entries, and fresh rows must not wait.
+        sweeping = asyncio.create_task(self._sweep_backlog())
+        try:
+            while not sweeping.done():
+                await asyncio.wait([sweeping], timeout=SLOW_SWEEP_STEP)
+                if not (sweeping.done() or self._rate_limits):  # both would spend one allowance
+                    more_of_crowds = await self._scan_fresh_and_crowds()
+        finally:
+            sweeping.cancel()
+        return sweeping.result() or more_of_crowds
+
+    async def _scan_fresh_and_crowds(self) -> bool:
         self._crowds = [crowd for crowd in self._crowds if not crowd.is_over]
         if AROUND_NOW in self.sighted and time.monotonic() >= self._next_near:
             await self._scan_near()
         if AHEAD in self.sighted:
             await self._scan_ahead()
         crowd = next((crowd for crowd in self._crowds if not crowd.exhausted), None)
-        more_of_crowds = bool(crowd and await self._walk(crowd, "crowd"))
-        return await self._sweep_backlog() or more_of_crowds
+        return bool(crowd and await self._walk(crowd, "crowd"))
 
     async def _scan_near(self) -> None:
         self.sighted.remove(AROUND_NOW)
@@ -114,8 +130,8 @@ class Scanner:
         await self._scan_fresh(now - LOOK_BACK, now + ahead, share=1)
         took = time.monotonic() - started
         # A busy server gets fewer scans, which look further, and so fewer and larger batches.
-        busy_rest = min(RESTING_ROUND_TRIPS * self._node.db.round_trip, LONGEST_BUSY_REST)
-        self._near_rest = max(min(3 * took, 0.5), busy_rest)
+        busy_rest = RESTING_ROUND_TRIPS * self._node.db.round_trip
+        self._near_rest = min(max(3 * took, busy_rest), LONGEST_NEAR_REST)
         self._next_near = time.monotonic() + self._near_rest
         if self.sql.where_can_fail:  # it has a function or a subquery, which may be slow
             self._note_speed(took)
@@ -172,8 +188,6 @@ class Scanner:
 
     async def _sweep_backlog(self) -> bool:
         if not self._sweep:
-            if not self._is_time_to_sweep:
-                return False
             self._sweep, self._sweep_rest = Stretch(BEGINNING, BEGINNING), 0.0
         sweep, started = self._sweep, time.monotonic()
         more = False

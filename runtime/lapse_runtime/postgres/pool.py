@@ -24,6 +24,11 @@ else:
     Connection = asyncpg.Connection
 
 TIMEOUT = 10.0
+# Seconds for which a caller waits for an open connection before it may open one. That is about 50
+# round trips, the cost of a new one. But a distant server needs many connections at once, and
+# longer pauses would leave deadlines seconds late while the pool grows.
+LEAST_ADMISSION_PAUSE = 0.01
+LONGEST_ADMISSION_PAUSE = 0.12
 _IS_READ_ONLY = "SELECT WHERE current_setting('transaction_read_only')::boolean"
 
 
@@ -124,7 +129,7 @@ class Database:
         self._admission = Admission(
             lambda: self._pool.get_size() - self._has_spare,
             self.size,
-            lambda: min(max(0.01, 50 * self.round_trip), 0.12),
+            lambda: min(max(LEAST_ADMISSION_PAUSE, 50 * self.round_trip), LONGEST_ADMISSION_PAUSE),
         )
         return self
 

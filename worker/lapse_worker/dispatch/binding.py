@@ -63,7 +63,8 @@ class Bindings:
         effect = traced(action, self._effect(action, policy)) if action else None
         hooks = Hooks(self._app, action)
         if source.kind == "action":
-            timers = TimerSource(node, source.name, policy)
+            runs_in_turn = isinstance(effect, Inside) and effect.is_split_when_slow
+            timers = TimerSource(node, source.name, policy, has_followers=runs_in_turn)
             if isinstance(effect, Outside):
                 return Binding(source, catalog.revision, action, policy, timers, effect, hooks)
             if isinstance(effect, Remote):

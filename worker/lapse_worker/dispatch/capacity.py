@@ -163,25 +163,27 @@ class Share:
         self._capacity.slots.remove(slot)
         self._capacity.announce_room()
 
-    def observe(
-        self, batching: Batching, firings: int, seconds: float, *, is_typical: bool = True
-    ) -> None:
+    def observe(self, firings: int, seconds: float) -> None:
+        """Note how long a transaction's firings took."""
+        self._is_quick = seconds < QUICK_FIRING * (firings + 2)
+        self._runs_long &= seconds > max(LONG, self._allowed_for_round_trips)
+        self._careful_for -= firings
+
+    def resize(self, batching: Batching, firings: int, seconds: float) -> None:
         """Shrink batches at once, and grow them no further than four times what has fitted.
 
         A transaction has a dozen round trips of its own. On a distant or busy server those alone
         miss the target, and shrinking a small batch would only make us fall behind.
         """
         size, per_second = self._batch_size(batching), firings / max(seconds, 1e-6)
-        round_trip = self._capacity.round_trip()
-        allowed = min(ROUND_TRIPS * round_trip, LONGEST_TARGET)
-        small = max(LARGE - 2, round_trip / ROW_SECONDS)
+        allowed = self._allowed_for_round_trips
+        small = max(LARGE - 2, self._capacity.round_trip() / ROW_SECONDS)
         fits = int(max(per_second * batching.seconds, min(per_second * allowed, small)))
-        if is_typical:
-            is_over = fits < firings
-            self._size = min(size, fits) if is_over else max(size, min(fits + 1, 4 * firings))
-        self._is_quick = seconds < QUICK_FIRING * (firings + 2)
-        self._runs_long &= seconds > max(LONG, allowed)
-        self._careful_for -= firings
+        self._size = min(size, fits) if fits < firings else max(size, min(fits + 1, 4 * firings))
+
+    @property
+    def _allowed_for_round_trips(self) -> float:
+        return min(ROUND_TRIPS * self._capacity.round_trip(), LONGEST_TARGET)
 
     @property
     def fails_often(self) -> bool:

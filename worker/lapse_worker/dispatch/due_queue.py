@@ -5,7 +5,8 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from itertools import count
+from functools import cached_property
+from itertools import accumulate, count
 from typing import get_args
 
 from lapse_schemas.hints import Key, Lane
@@ -29,27 +30,30 @@ class QueuedBatch:
         self.is_careful = is_careful
         self.most = most  # if set, its keys run apart from others, this many at a time
         self._load_keys = load_keys
-        self._keys: list[Key] | None = None
         self._dues = dues  # ascending; one for each key, or one for all
         self._taken = 0
+        self._is_used_up = False
         self._open_chunks = 0
         self._finished = finished
 
+    @cached_property
+    def _keys(self) -> list[Key]:
+        """Loaded only once some are due, since a message takes far less memory than its keys."""
+        return self._load_keys()
+
     @property
     def next_due(self) -> int | None:
-        if self._keys is not None and self._taken >= len(self._keys):
+        if self._is_used_up:
             return None
         return self._dues[min(self._taken, len(self._dues) - 1)]
 
     def count_due(self, now: int) -> int:
-        if self._keys is None:
-            self._keys = self._load_keys()
         all_due = self._dues[-1] <= now
         return (len(self._keys) if all_due else bisect_right(self._dues, now)) - self._taken
 
     def cut_into(self, chunk: "Chunk", now: int, limit: int) -> None:
         start, self._taken = self._taken, self._taken + min(self.count_due(now), limit)
-        assert self._keys is not None
+        self._is_used_up = self._taken >= len(self._keys)
         keys = self._keys[start : self._taken]
         chunk.keys += keys
         if len(self._dues) == len(self._keys):
@@ -64,7 +68,7 @@ class QueuedBatch:
 
     def release(self) -> None:
         self._open_chunks -= 1
-        if not self._open_chunks and self.next_due is None:
+        if not self._open_chunks and self._is_used_up:
             self._finished()
 
 
@@ -100,8 +104,10 @@ class DueQueue:
         """Whether more than one batch of it waits. A single one is too little to pace."""
         return len(heap := self._heaps["backlog"]) > 1 and heap[0][0] < due
 
-    def count_fresh(self, now: int) -> int:
-        return sum(held.count_due(now) for due, _, held in self._heaps["fresh"] if due <= now)
+    def has_fresh(self, now: int, at_least: int) -> bool:
+        """Whether so many fresh keys are due."""
+        counts = (held.count_due(now) for due, _, held in self._heaps["fresh"] if due <= now)
+        return any(total >= at_least for total in accumulate(counts))
 
     def add(self, held: QueuedBatch) -> None:
         if (due := held.next_due) is not None:

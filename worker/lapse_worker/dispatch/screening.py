@@ -25,14 +25,17 @@ async def screen(
         return
     effect = binding.effect
     is_inside = isinstance(effect, Inside)
-    shares_session = is_inside and len(claims) > 1 and not effect.batching.is_rows
+    # Only an all-or-nothing batch keeps a schedule's slots in order when one of them has to wait.
+    followers = [] if chunk.most or chunk.is_careful else claimed.followers
+    shares_session = is_inside and len(claims) + len(followers) > 1 and not effect.batching.is_rows
     claimed.context = await claim_context.read(
         session, node.name, binding.id, functions=shares_session
     )
     if claimed.context.has_setbacks:
-        rows = [claim.row for claim in claims]
+        rows = [claim.row for claim in (*claims, *followers)]
         claimed.setbacks = await setbacks.look_up(session, node.name, binding.id, rows)
     if not (claimed.setbacks or claimed.known_slow):
+        claimed.claims += followers
         return
     now = node.clock.micros()
     is_shared, claimed.claims = is_inside and not claimed.is_alone, []

@@ -118,8 +118,9 @@ class SourceLoop:
             return self._queue.take(now, room)
         if room >= LARGE and effect.batching.is_rows and not self._share.may_start_large():
             # Many must wait: cut into small batches, they would only cost the server more.
-            few = self._queue.count_fresh(now)
-            return self._queue.take(now, few if few < LARGE else 0, ["fresh"])
+            return self._queue.take(
+                now, 0 if self._queue.has_fresh(now, LARGE) else room, ["fresh"]
+            )
         # A handler's time is not all the server's, so it is no measure for a rest.
         is_old = not effect.runs_python and self._queue.has_backlog_before(now - pacing.OLD)
         if is_old and not self._shared.capacity.may_start_old():

@@ -21,7 +21,8 @@ class Moved(Exception):
 @dataclass
 class Claimed:
     claims: list[Claim]  # to run now
-    locked: int = 0  # rows, including all of those below
+    locked: int = 0  # rows, including all of those below but followers
+    followers: list[Claim] = field(default_factory=list)  # later slots, which may run after these
     passed_over: list[Attempt] = field(default_factory=list)  # skipped or missed
     refused: list[Attempt] = field(default_factory=list)  # failed or parked without being run
     left: list[Key] = field(default_factory=list)  # did not fit the batch's bytes

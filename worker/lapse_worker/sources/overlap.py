@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import NamedTuple
 
 from lapse_runtime.store.claims import Outcome
@@ -10,6 +11,8 @@ from lapse_schemas.definitions import Schedule
 
 # A run this short meets a later slot only because it started late. The slot waits for it.
 BRIEF = timedelta(milliseconds=100)
+# Slots that may follow another in its transaction, so that catching up needs fewer of those.
+MOST_FOLLOWERS = 20
 
 
 class Waiting(NamedTuple):
@@ -17,6 +20,11 @@ class Waiting(NamedTuple):
     run_at: datetime
     plan: int | None
     attempt: int
+
+    @property
+    def is_slot(self) -> bool:
+        """Whether it is neither a retry nor a run that was asked for by hand."""
+        return self.plan is not None and self.attempt == 1
 
 
 class LastRun(NamedTuple):
@@ -30,10 +38,18 @@ class LastRun(NamedTuple):
     def was_slow(self) -> bool:
         return bool(self.started_at and self.ended_at and self.ended_at - self.started_at > BRIEF)
 
+    @property
+    def followers(self) -> int:
+        """How many more runs like this one would still be brief together."""
+        if not (self.started_at and self.ended_at):
+            return 0
+        return BRIEF // max(2 * (self.ended_at - self.started_at), BRIEF / MOST_FOLLOWERS)
+
 
 @dataclass
 class Turn:
     run: list[int] = field(default_factory=list)
+    followers: list[int] = field(default_factory=list)  # may run straight after, in this order
     passed_over: dict[int, tuple[Outcome, str]] = field(default_factory=dict)
     queued: int | None = None
 
@@ -52,11 +68,13 @@ def take_turn(
         slots = [each for each in due if each.plan == plan and each.attempt == 1]
         _skip_overlapping(turn, schedule, slots, last, now)
         _drop_missed(turn, schedule, [s for s in slots if s.id not in turn.passed_over], now)
-    runnable = [each.id for each in due if each.id not in turn.passed_over]
+    runnable = [each for each in due if each.id not in turn.passed_over]
     if schedule.on_overlap == "allow":
-        turn.run = runnable
-    elif not last.is_running:
-        turn.run = runnable[:1]
+        turn.run = [each.id for each in runnable]
+    elif runnable and not last.is_running:
+        turn.run = [runnable[0].id]
+        slots_behind = takewhile(lambda each: each.is_slot, runnable[1 : 1 + last.followers])
+        turn.followers = [each.id for each in slots_behind]
     return turn
 
 

@@ -13,13 +13,15 @@ from lapse_schemas.definitions import Action
 from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
 from lapse_worker.sources import Claimed, Moved, Source
-from lapse_worker.sources.overlap import LastRun, Turn, Waiting, take_turn
+from lapse_worker.sources.overlap import MOST_FOLLOWERS, LastRun, Turn, Waiting, take_turn
 
 
 class TimerSource(Source):
     applies_ahead = True
 
-    def __init__(self, node: Node, action: str, policy: Action) -> None:
+    def __init__(self, node: Node, action: str, policy: Action, *, has_followers: bool) -> None:
+        """With `has_followers`, a schedule that is behind may run several slots in one claim."""
+        self._most_followers = MOST_FOLLOWERS if has_followers else 0
         self._node = node
         self._action = action
         self._too_late = policy.too_late
@@ -45,6 +47,7 @@ class TimerSource(Source):
                 if claim.due_at < limit
             ]
             claimed.claims = [claim for claim in claimed.claims if claim.due_at >= limit]
+            claimed.followers = [claim for claim in claimed.followers if claim.due_at >= limit]
         if claimed.passed_over:
             await timers.delete(session, [each.claim for each in claimed.passed_over])
         return claimed
@@ -75,6 +78,7 @@ class TimerSource(Source):
             last = last_runs.get(name, LastRun())
             turn = take_turn(*hinted[name], waiting, last, now)
             whole.run += [each for each in turn.run if name in last_runs or each in wanted]
+            whole.followers += turn.followers[: self._most_followers - len(whole.followers)]
             whole.passed_over |= turn.passed_over
             if last.was_slow:
                 claimed.known_slow.update(turn.run)
@@ -82,16 +86,21 @@ class TimerSource(Source):
                 queued.append((name, turn.queued))
         await schedule_runs.note_queued(session, queued)
 
-        ids = [*whole.run, *whole.passed_over]
+        ids = [*whole.run, *whole.passed_over, *whole.followers]
         taken = await timers.lock(session, self._action, ids, of_schedules=True)
+        followers = {}
         for claim in sorted(taken, key=lambda claim: claim.due_at):
             if schedule := hinted[claim.source][0]:
                 claim.payload = payloads.encode(schedule.payload).decode()
             if verdict := whole.passed_over.get(int(claim.row)):
                 moment = to_micros(now)
                 claimed.passed_over.append(Attempt(claim, verdict[0], moment, moment, verdict[1]))
+            elif claim.row in whole.followers:
+                followers[claim.row] = claim
             else:
                 claimed.claims.append(claim)
+        if len(taken) == len(ids):  # or else one might pass a slot that somebody else has locked
+            claimed.followers = [followers[each] for each in whole.followers]
 
     async def apply(self, session: Session, claims: Sequence[Claim]) -> None:
         if await timers.delete(session, claims) < len(claims):
@@ -106,12 +115,11 @@ class TimerSource(Source):
             for each in attempts
             if each.outcome == "done" or await timers.delete(session, [each.claim])
         ]
-        runs = [
-            (each.claim.source, from_micros(each.started), from_micros(each.ended), None)
-            for each in (attempts if claimed.exclusive else ())
-            if claimed.is_exclusive(each.claim)
-        ]
-        await schedule_runs.note_runs(session, runs)
+        runs = defaultdict(list)
+        for each in attempts if claimed.exclusive else ():
+            if claimed.is_exclusive(each.claim):
+                runs[each.claim.source].append(each)
+        await schedule_runs.note_runs(session, list(map(_last_run, runs.values())))
         ended = [*claimed.passed_over, *attempts]
         await timers.settle(session, self._node.name, self._action, ended)
         return ended
@@ -135,3 +143,10 @@ class TimerSource(Source):
         ended = {each.claim.source for each in attempts if each.claim.origin == "schedule"}
         rows = await schedule_runs.next_in_line(self._node.db, self._action, list(ended))
         return [(timer, to_micros(run_at)) for timer, run_at in rows]
+
+
+def _last_run(runs: Sequence[Attempt]) -> tuple[object, ...]:
+    """Runs in one transaction may share their times, so the last is given their mean length."""
+    ended = runs[-1].ended
+    started = ended - (ended - runs[0].started) // len(runs)
+    return runs[0].claim.source, from_micros(started), from_micros(ended), None

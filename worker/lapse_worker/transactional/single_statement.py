@@ -71,7 +71,8 @@ class SingleStatement:
         if size:
             source = str(binding.id)
             node.broken.clear(binding.id, "claim")
-            self._share.observe(binding.effect.batching, size, took)
+            self._share.observe(size, took)
+            self._share.resize(binding.effect.batching, size, took)
             metrics.OUTCOMES.labels(source, "done").inc(size)
             metrics.LATENESS.observe(source, started, sql.late_from(dues[-size:], started))
             metrics.CLAIM_SECONDS.labels(source).observe(time.monotonic() - opened)

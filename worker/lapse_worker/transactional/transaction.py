@@ -124,10 +124,10 @@ class Transaction:
             raise
         finally:
             self._activity.claims, took = (), time.monotonic() - started
+            share.observe(attempts.outcomes.tried, took)
             # Finding a few bad rows one by one says nothing of how many good ones fit a statement.
-            is_typical = not (self._chunk.is_careful and binding.effect.takes_many)
-            tried = attempts.outcomes.tried
-            share.observe(binding.effect.batching, tried, took, is_typical=is_typical)
+            if not (self._chunk.is_careful and binding.effect.takes_many):
+                share.resize(binding.effect.batching, attempts.outcomes.tried, took)
         if attempts.needs_care:
             share.note_failure()
         return attempts.outcomes
