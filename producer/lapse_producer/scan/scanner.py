@@ -84,8 +84,12 @@ class Scanner:
         self._seen_ahead = 0
 
     @property
+    def is_sweeping(self) -> bool:
+        return bool(self._sweep)
+
+    @property
     def is_walking(self) -> bool:
-        return bool(self._crowds or self._sweep)
+        return bool(self._crowds) or self.is_sweeping
 
     @property
     def has_work(self) -> bool:

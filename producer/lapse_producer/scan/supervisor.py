@@ -213,11 +213,12 @@ class Supervisor:
         return await probes.ask(self._node.db, questions, now + window.after, now + window.until)
 
     async def _probe_backlogs(self) -> float:
-        """This may pass many dead index entries. Where it does, each source is left to its sweep,
-        which rests in proportion."""
+        """This may pass many dead index entries, as it would behind a sweep. Then each source is
+        left to its own sweep, which rests in proportion."""
         for group in self._groups:
             watches, started, idle = group.sharing, time.monotonic(), []
-            if watches and started >= group.next_backlog_probe:
+            is_swept = any(watch.scanner.is_sweeping for watch in watches)
+            if watches and not is_swept and started >= group.next_backlog_probe:
                 questions = [watch.scanner.sql.any_backlog for watch in watches]
                 until = self._node.clock.micros() - LOOK_BACK
                 with suppress(Exception):

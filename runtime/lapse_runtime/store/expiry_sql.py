@@ -97,8 +97,8 @@ class ExpirySql(DeadlineSql):
         return self._change_and_record(in_range, guard)
 
     def _change_and_record(self, keys: str, guard: str) -> str:
-        as_hinted, name = f"{self._due_at} BETWEEN $3 AND $4", quote_text(self.name)
-        is_plain = f"{as_hinted} AND {self._where} IS NOT TRUE" if self.expiry.set else as_hinted
+        name = quote_text(self.name)
+        has_left = f"{self._where} IS NOT TRUE" if self.expiry.set else "true"
         sample = STREAK_SAMPLE if self.counts_streaks else 0
         change = f"{self._change} WHERE {keys} AND {guard}"
         if self.expiry.undo and self.expiry.set:
@@ -113,11 +113,12 @@ class ExpirySql(DeadlineSql):
         return f"""
             WITH changed AS (
                 {change}
-                RETURNING {self._key} AS key, {self._due_at} AS due_at, {is_plain} AS is_plain
+                RETURNING {self._key} AS key, {self._due_at} AS due_at, {has_left} AS has_left
                           {self._returned_copies}
             ){self._keep_copies("changed")}, batch AS (
                 SELECT array_agg(key) AS keys, array_agg(due_at) AS due_ats, count(*) AS size,
-                       min(due_at) AS earliest, max(due_at) AS latest, bool_and(is_plain) AS stands
+                       min(due_at) AS earliest, max(due_at) AS latest,
+                       bool_and(has_left) AND min(due_at) >= $3 AND max(due_at) <= $4 AS stands
                 FROM changed
             ), recorded AS (
                 INSERT INTO "{self.namespace}".run (started_at, earliest_due_at, size, origin,
@@ -127,8 +128,8 @@ class ExpirySql(DeadlineSql):
                 FROM batch WHERE size > 0
             ), sampled AS (
                 INSERT INTO "{self.namespace}".streak (expiry, key, due_at)
-                SELECT {name}, key::text, due_at FROM changed
-                ORDER BY {self._hash}(key) LIMIT {sample}
+                SELECT {name}, key::text, due_at
+                FROM (SELECT key, due_at FROM changed ORDER BY {self._hash}(key) LIMIT {sample}) few
                 ON CONFLICT (key, expiry) DO UPDATE
                 SET (due_at, started_at, ended_at, step, firings)
                   = (excluded.due_at, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
