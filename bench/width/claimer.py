@@ -38,23 +38,28 @@ async def over_sql(db: asyncpg.Connection, *, most: int, share: int) -> None:
                 await asyncio.wait_for(announced.wait(), 5)
 
 
-async def over_rest(db: asyncpg.Connection) -> None:
+async def over_rest(db: asyncpg.Connection, *, most: int, share: int) -> None:
+    """Claims `most` at a time, and finishes `share` of them with each request."""
     url, headers = os.environ["BENCH_API_URL"], {"Authorization": os.environ["BENCH_AUTHORIZATION"]}
-    claim = {"most": 50, "wait": "2s"}
+    claim = {"most": most, "wait": "2s"}
     async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as api:
         while True:
             async with api.post(f"/api/actions/{ACTION}/claim", json=claim) as reply:
                 claimed = (await reply.json())["items"]
-            for firing in claimed:
-                await db.execute(INSERT, firing["key"], datetime.fromisoformat(firing["due_at"]))
-                async with api.post("/api/firings/finish", json={"token": firing["token"]}):
+            for first in range(0, len(claimed), share):
+                firings = claimed[first : first + share]
+                rows = [(each["key"], datetime.fromisoformat(each["due_at"])) for each in firings]
+                await db.executemany(INSERT, rows)
+                tokens = [each["token"] for each in firings]
+                async with api.post("/api/firings/finish-many", json={"tokens": tokens}):
                     pass
 
 
 WAYS = {
     "sql_shared": partial(over_sql, most=250, share=250),
     "sql_each": partial(over_sql, most=50, share=1),
-    "rest": partial(over_rest),
+    "rest_shared": partial(over_rest, most=250, share=250),
+    "rest_each": partial(over_rest, most=50, share=1),
 }
 
 

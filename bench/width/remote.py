@@ -12,7 +12,8 @@ CLAIMER = Path(__file__).with_name("claimer.py")
 WAYS = {
     "sql_shared": ("SQL, shared transactions", 40_000),
     "sql_each": ("SQL, a transaction each", 4_000),
-    "rest": ("REST", 1_200),
+    "rest_shared": ("REST, shared requests", 40_000),
+    "rest_each": ("REST, a request each", 1_200),
 }
 
 

@@ -65,6 +65,18 @@ async def test_waiting_requests_each_get_a_firing_and_end_it(service, api):
     }
 
 
+async def test_many_are_finished_at_once_though_one_is_no_longer_held(service, api):
+    await service.set_timers("a", "b", "c")
+    tokens = []
+    while len(tokens) < 3:
+        tokens += [item["token"] for item in (await answer(claim(api, most=3)))["items"]]
+    await answer(api.post("/firings/veto", json={"token": tokens[1]}), 204)
+    for count in (2, 0):
+        finishing = api.post("/firings/finish-many", json={"tokens": [*tokens, tokens[0]]})
+        assert await answer(finishing) == {"count": count}
+    assert sorted(await service.outcomes(3)) == ["done", "done", "vetoed"]
+
+
 @pytest.mark.slow
 async def test_nothing_is_claimed_for_a_caller_that_has_hung_up(service, api):
     abandoned = asyncio.create_task(claim(api, worker="gone"))
@@ -81,6 +93,7 @@ async def test_a_runner_can_do_nothing_but_run_its_own_actions(service, api):
     token = await service.fleet.until("SELECT token FROM lapse.claim('other')")
     await answer(claim(api, "other"), 403)
     await answer(api.post("/firings/finish", json={"token": token}), 409)
+    assert await answer(api.post("/firings/finish-many", json={"tokens": [token]})) == {"count": 0}
     await answer(api.post("/firings/release", json={"tokens": [token]}), 204)
     assert await answer(api.post("/firings/heartbeat", json={"tokens": [token]})) == {"tokens": []}
     assert await service.heartbeat({"token": token}) == [token]

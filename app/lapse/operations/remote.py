@@ -162,6 +162,13 @@ async def finish(db: Database, asked: Finishing, holder: Holder) -> None:
         raise
 
 
+async def finish_many(db: Database, asked: Attempts, holder: Holder) -> int:
+    """Unlike `lapse.finish_all`, this finishes those that are held: the work cannot be undone."""
+    call = "end_attempts(tokens, 'finished', NULL, NULL)"
+    finished: int = await _call(db, call, asked.tokens, holder)
+    return finished
+
+
 async def fail(db: Database, asked: Failing, holder: Holder) -> None:
     details = asked.error, asked.retry, asked.retry_after
     if not await _call(db, "fail(tokens[1], $3, $4, $5)", [asked.token], holder, *details):

@@ -93,8 +93,8 @@ class ExpirySql(DeadlineSql):
         in_range = f"{key} BETWEEN {given}[1] AND {given}[2]"
         place = f"({self._due_at}, {key})"
         is_hinted = f"{place} >= ($3, {given}[3]) AND {place} <= ($4, {given}[4])"
-        guard = f"CASE WHEN {is_hinted} THEN {self._guard} END"
-        return self._change_and_record(in_range, guard)
+        guard = f"CASE WHEN {is_hinted} THEN {self._may_fire} END"
+        return self._change_and_record(in_range, self._computing_once(guard))
 
     def _change_and_record(self, keys: str, guard: str) -> str:
         name = quote_text(self.name)
@@ -302,6 +302,10 @@ class ExpirySql(DeadlineSql):
 
     @property
     def _guard(self) -> str:
+        return self._computing_once(self._may_fire)
+
+    @property
+    def _may_fire(self) -> str:
         # CASE hides it from the planner, which might walk the deadline index instead.
         return f"CASE WHEN {' AND '.join(self._is_claimable)} THEN true END"
 

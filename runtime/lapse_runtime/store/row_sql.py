@@ -142,6 +142,13 @@ class RowSql:
         arguments = ", ".join(spell(column.name) for column in expression.arguments)
         return f"{expression.function}({arguments})"
 
+    def _computing_once(self, condition: str) -> str:
+        """The same condition, with one call of an expression's function, which is costly."""
+        if not (self.shape.expression and self.shape.expression.function):
+            return condition
+        computed = f"(SELECT {self._column} OFFSET 0) lapse_once (lapse_deadline)"
+        return f"(SELECT {condition.replace(self._column, 'lapse_deadline')} FROM {computed})"
+
     @property
     def _zone(self) -> str:
         return f"AT TIME ZONE {quote_text(self.expiry.zone or 'UTC')}"

@@ -143,8 +143,8 @@ class DeadlineSql(RowSql):
 
     @property
     def _is_between(self) -> list[str]:
-        exactly = f"{self._due_at} > {_AFTER}", f"{self._due_at} <= {_UNTIL}"
-        return [self._index_up_to(_UNTIL), *exactly]
+        exactly = f"{self._due_at} > {_AFTER} AND {self._due_at} <= {_UNTIL}"
+        return [self._index_up_to(_UNTIL), self._computing_once(exactly)]
 
     def _page(self, ranges: list[str], *, has_cursor: bool = False) -> str:
         if self.tolerant:

@@ -16,6 +16,10 @@ class Claimed(BaseModel):
     items: list[ClaimedFiring]
 
 
+class Finished(BaseModel):
+    count: int
+
+
 class Held(BaseModel):
     tokens: list[str]
 
@@ -46,6 +50,12 @@ async def release_firings(db: Db, holder: Runner, body: Body) -> None:
 async def finish_firing(db: Db, holder: Runner, body: Body) -> None:
     """409 if the attempt is no longer held."""
     await _while_held(remote.finish(db, Finishing.parse(body), holder))
+
+
+@router.post("/firings/finish-many", openapi_extra=body_schema(Attempts))
+async def finish_firings(db: Db, holder: Runner, body: Body) -> Finished:
+    """Finish those of the attempts that are still held, and say how many they were."""
+    return Finished(count=await remote.finish_many(db, Attempts.parse(body), holder))
 
 
 @router.post("/firings/fail", status_code=204, openapi_extra=body_schema(Failing))
