@@ -10,6 +10,7 @@ from bench.width.loads import Rows, Timers
 from bench.width.stage import Stage
 
 AT_ONCE = timedelta(0)
+REVIEW_ROUND = 20  # seconds in which a producer looks at each of 200 idle expiries
 FORESEEN = 8  # seconds: long enough to load a crowd and for Lapse to see it coming
 
 # As `apply` stores them: each a daily cron, with a payload of its own, whose next slot is `at`.
@@ -63,7 +64,8 @@ async def expiries(stage: Stage) -> AsyncIterator[Figure]:
     for figure in await stage.idle_cost("20 expiries"):
         yield figure
     tables += await add_idle_expiries(stage, range(20, 200))
-    for figure in await stage.idle_cost("200 expiries"):
+    await asyncio.sleep(stage.lasting(REVIEW_ROUND))  # the first one plans each statement
+    for figure in await stage.idle_cost("200 expiries", REVIEW_ROUND):
         yield figure
 
     async def crowd(among: Sequence[Rows], numbers: range, turn: str = "") -> list[Figure]:

@@ -154,15 +154,15 @@ class Stage:
         yield used
         used.update((part, total - before[part]) for part, total in self.cpu_seconds().items())
 
-    async def idle_cores(self) -> dict[str, float]:
+    async def idle_cores(self, seconds: float = 6) -> dict[str, float]:
         await asyncio.sleep(1)
         started = time.monotonic()
         async with self.metered() as used:
-            await asyncio.sleep(self.lasting(6))
+            await asyncio.sleep(self.lasting(seconds))
         return {part: seconds / (time.monotonic() - started) for part, seconds in used.items()}
 
-    async def idle_cost(self, what: str) -> list[Figure]:
-        used = await self.idle_cores()
+    async def idle_cost(self, what: str, seconds: float = 6) -> list[Figure]:
+        used = await self.idle_cores(seconds)
         parts = {"PostgreSQL": used["PostgreSQL"], "Lapse": used["producer"] + used["worker"]}
         return [
             Figure(f"{what}: idle {part}", 100 * cores, "% of a core")

@@ -1,6 +1,7 @@
 """Expiries with an action, reminders, and vetoes."""
 
 import json
+import signal
 
 from tests.expiries.helpers import (
     column,
@@ -11,6 +12,7 @@ from tests.expiries.helpers import (
     section,
     until_done,
 )
+from tests.support.waiting import until
 
 APP = """
     import os
@@ -90,6 +92,32 @@ async def test_a_handler_vetoes_one_row_and_an_outside_effect_follows_the_change
     await fleet.sql.execute("UPDATE coupon SET at = now() WHERE id = 7")
     await until_done(fleet, "coupon")
     assert await fleet.sql.fetchval(vetoes) == ["7"]
+
+
+async def test_an_outside_effect_needs_no_second_scan_unless_its_action_has_a_rate(kafka_fleet):
+    fleet = kafka_fleet
+    await create_tables(fleet, "trial", "story")
+    await fleet.sql.execute("CREATE TABLE seen (action text, key text, firing text)")
+    fleet.use_app(APP + '\n    app.action("post")(mail)')
+    [worker] = await fleet.start("worker")
+    await fleet.apply(
+        expiry("trial", action="mail")
+        + expiry("story", action="post")
+        + section("action.post", rate="1000/s")
+    )
+    await fleet.until(
+        f"SELECT 0 <= ALL (partitions) AND partitions > '{{}}' FROM {fleet.namespace}.instance"
+    )
+    [producer] = await fleet.start("producer")
+    await insert(fleet, "story", [1], "7s")
+    await insert(fleet, "trial", [2], "7.5s")
+    await until(lambda: worker.metric("lapse_held_keys"), 2)
+    await producer.stop(signal.SIGKILL)
+
+    await fleet.until("SELECT array_agg(key) FROM seen", ["2"])
+    assert await counts(fleet, "story") == {1: 1}
+    waiting = f"SELECT key FROM {fleet.namespace}.timer WHERE attempt = 1"
+    assert await column(fleet, waiting) == ["1"]
 
 
 async def test_a_reminder_is_sent_once_for_each_key_and_deadline(fleet):

@@ -51,7 +51,8 @@ class Worker:
             rest=self._pacing.rest,
         )
         self._shared = Shared(
-            node, self._bindings, self._keeper, capacity, self._starts, Suspects(), FunctionCache()
+            *(node, self._bindings, self._keeper, capacity, self._starts),
+            *(Suspects(), FunctionCache(), self._hand_over),
         )
         self._source_loops: dict[SourceId, SourceLoop] = {}
         self._loops: list[asyncio.Task[None]] = []
@@ -127,6 +128,10 @@ class Worker:
             batch.lane, partial(self._keys, batch), dues, partial(self._finish, batch)
         )
         return self._source_loop(SourceId(batch.kind, batch.name)).add(held)
+
+    def _hand_over(self, action: str, timers: list[int]) -> None:
+        if not self._node.stopping.is_set():
+            self._source_loop(SourceId("action", action)).offer(timers)
 
     def _keys(self, batch: Hints) -> list[Key]:
         source = self._node.catalog.sources.get(SourceId(batch.kind, batch.name))

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, time, timedelta
-from zoneinfo import ZoneInfo
 
 from lapse.service import attempts
 from lapse.service.jobs import Jobs
@@ -19,6 +18,7 @@ from lapse_runtime.store.claims import Attempt
 from lapse_schemas.errors import LapseError
 from lapse_schemas.hints import Key, SourceId
 from lapse_schemas.units import from_micros, read_window, to_micros
+from lapse_schemas.zones import parse_zone
 from lapse_worker.dispatch.binding import Bindings
 from lapse_worker.dispatch.capacity import Capacity
 from lapse_worker.dispatch.due_queue import QueuedBatch
@@ -55,6 +55,7 @@ class Stepper:
         self._shared = Shared(
             *(node, bindings, LeaseKeeper(node), Capacity(node.db.size, lambda: 1)),
             *(Starts(node), Suspects(), FunctionCache()),
+            hand_over=lambda *_: None,  # the next page finds them
         )
         self._services = {action: each for each in services for action in each.handlers}
 
@@ -100,8 +101,6 @@ class Stepper:
         dues = [end, to_micros(unseen)] if unseen else [end]
         for source in self._sources():
             dues += (await self._page(source, self._clock.at, end, 1))[1]
-            if (sql := self._node.catalog.sources[source]).expiry.window:
-                dues.append(sql.next_opening(self._clock.at))
             if (expiry := self._node.catalog.sources[source].expiry).window:
                 dues.append(_next_opening(expiry.window, expiry.zone or "UTC", self._clock.now()))
         return min(dues)
@@ -161,6 +160,6 @@ class Stepper:
 
 
 def _next_opening(window: str, zone: str, after: datetime) -> int:
-    midnight = datetime.combine(after.astimezone(ZoneInfo(zone)), time(), ZoneInfo(zone))
+    midnight = datetime.combine(after.astimezone(parse_zone(zone)), time(), parse_zone(zone))
     openings = (midnight + timedelta(days=day) + read_window(window)[0] for day in range(3))
     return next(micros for micros in map(to_micros, openings) if micros > to_micros(after))

@@ -61,10 +61,6 @@ class RowSql:
         window = self.expiry.window
         return not window or self._since_window_opened(now) < read_window(window)[1]
 
-    def next_opening(self, now: int) -> int:
-        """When the window next opens. If the clocks change first, it is an hour out."""
-        return now + (DAY - self._since_window_opened(now)) // MICROSECOND
-
     def late_from(self, dues: Sequence[float], now: int) -> Sequence[float]:
         """The times from which lateness counts. Waiting for a window is not being late."""
         if not self.expiry.window:

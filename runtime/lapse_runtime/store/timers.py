@@ -76,13 +76,18 @@ async def settle(session: Session, worker: str, action: str, attempts: Sequence[
         await schedules.end_runs(session, of_schedules)
 
 
-async def add_for_rows(session: Session, action: str, rows: Sequence[Claim]) -> None:
+async def add_for_rows(session: Session, action: str, rows: Sequence[Claim]) -> list[int]:
     """The outbox: expired rows' outside effects become timers, in the transaction that expires."""
-    await session.execute(
+    ids: list[int] = await session.fetchval(
         """
-        INSERT INTO lapse.timer (origin, run_at, action, source, firing_id, key, due_at, payload)
-        SELECT 'expiry', clock_timestamp(), $1, $2, *
-        FROM unnest($3::text[]::uuid[], $4::text[], $5::timestamptz[], $6::jsonb[])
+        WITH added AS (
+            INSERT INTO lapse.timer
+                (origin, run_at, action, source, firing_id, key, due_at, payload)
+            SELECT 'expiry', clock_timestamp(), $1, $2, *
+            FROM unnest($3::text[]::uuid[], $4::text[], $5::timestamptz[], $6::jsonb[])
+            RETURNING id
+        )
+        SELECT array_agg(id) FROM added
         """,
         action,
         rows[0].source,
@@ -91,3 +96,4 @@ async def add_for_rows(session: Session, action: str, rows: Sequence[Claim]) -> 
         [row.due_at for row in rows],
         [row.payload for row in rows],
     )
+    return ids

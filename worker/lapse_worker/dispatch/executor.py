@@ -46,6 +46,7 @@ class Resources:
     pause: Callable[[float], None]  # starts nothing of this source for some seconds
     isolate: Callable[[Key, float | None], None]  # runs a suspect, with its probation
     run_next: Callable[[Key, int], None]  # queues a slot, due then, whose turn has come
+    hand_over: Callable[[str, list[int]], None]  # offers new timers to their action's own loop
 
 
 class Executor:

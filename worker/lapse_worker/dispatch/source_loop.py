@@ -5,7 +5,7 @@ Each source has its own, so that a slow or broken one holds up no other.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -57,6 +57,7 @@ class Shared:
     starts: Starts
     suspects: Suspects
     functions: FunctionCache
+    hand_over: Callable[[str, list[int]], None]
 
 
 class SourceLoop:
@@ -74,7 +75,7 @@ class SourceLoop:
         self._failed_claims = 0
         resources = Resources(
             *(shared.node, shared.starts, shared.functions, self._queue, self._share),
-            *(self._changed.wake, self._pause, self._isolate, self._run_next),
+            *(self._changed.wake, self._pause, self._isolate, self._run_next, shared.hand_over),
         )
         self._transactional = Transactional(resources)
         self._leased = Leased(resources, shared.keeper)
@@ -83,6 +84,16 @@ class SourceLoop:
     def add(self, batch: QueuedBatch) -> None:
         self._queue.add(batch)
         self._changed.wake()
+
+    def offer(self, timers: list[int]) -> None:
+        """Take timers that are due now without waiting for their hints, which follow in any case.
+
+        A `rate` is kept by the scan, and a queue that is long would only grow.
+        """
+        binding, now = self._current_binding(), self._node.clock.micros()
+        is_free = binding and not self._node.catalog.actions[self._source.name].rate
+        if timers and is_free and not self._queue.has_fresh(now, LARGE):
+            self.add(QueuedBatch("fresh", lambda: list(timers), [now], lambda: None))
 
     async def run(self) -> NoReturn:
         while True:

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from lapse_runtime.postgres.pool import INDEXED_PLANS, Session, local_settings
 from lapse_runtime.store import action_sql, timers
-from lapse_runtime.store.claims import Claim
+from lapse_runtime.store.claims import Attempt, Claim
 from lapse_schemas import sql_text
 from lapse_worker.effects import Batching, Inside
 from lapse_worker.transactional.guest import Guest
@@ -17,20 +17,25 @@ class ChangeOnly(Inside):
     batching = Batching(least=20, first=500, most=4_000, seconds=0.025, is_rows=True)
     settings = local_settings(**INDEXED_PLANS)
 
-    async def run(self, guest: Guest, claims: Sequence[Claim]) -> None:
-        pass
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> object:
+        return None
 
 
 class Outbox(ChangeOnly):
     """An expiry's outside effect is queued as a timer, in the transaction that changes the row."""
 
     def __init__(self, action: str) -> None:
-        self._action = action
+        self.action = action
 
-    async def run(self, guest: Guest, claims: Sequence[Claim]) -> None:
+    async def run(self, guest: Guest, claims: Sequence[Claim]) -> list[int]:
         if guest.is_changed:
             await guest.restore()
-        await timers.add_for_rows(guest.session, self._action, claims)
+        return await timers.add_for_rows(guest.session, self.action, claims)
+
+    def timers_added(self, attempts: Sequence[Attempt]) -> list[int]:
+        """Attempts that ran together have the same result, which lists the timers of them all."""
+        results = {id(each.result): each.result for each in attempts if each.outcome == "done"}
+        return [timer for added in results.values() if isinstance(added, list) for timer in added]
 
 
 class Sql(Inside):

@@ -9,9 +9,10 @@ from lapse_runtime.postgres import errors
 from lapse_runtime.store.claims import Attempt
 from lapse_schemas.hints import Key
 from lapse_worker.dispatch.binding import TransactionalBinding
-from lapse_worker.dispatch.capacity import Slot
+from lapse_worker.dispatch.capacity import LARGE, Slot
 from lapse_worker.dispatch.due_queue import Chunk
 from lapse_worker.dispatch.executor import CLAIM_SETTINGS, Executor, Resources
+from lapse_worker.effects.database import Outbox
 from lapse_worker.sources.rows import RowSource
 from lapse_worker.transactional import blame
 from lapse_worker.transactional.attempts import SAVEPOINTS, Redo
@@ -51,6 +52,8 @@ class Transactional(Executor):
         finally:
             receipt.cancel()
             self._share.close(slot)
+        if isinstance(outbox := binding.effect, Outbox) and 0 < len(attempts) < LARGE:
+            self._resources.hand_over(outbox.action, outbox.timers_added(attempts))
         await self.conclude(binding, attempts)
 
     async def _run_or_split(
