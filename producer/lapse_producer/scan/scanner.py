@@ -84,12 +84,13 @@ class Scanner:
         self._seen_ahead = 0
 
     @property
-    def is_sweeping(self) -> bool:
-        return bool(self._sweep)
+    def is_in_backlog(self) -> bool:
+        """Whether a sweep is under way, and has found rows."""
+        return bool(self._sweep and self._sweep.cursor)
 
     @property
     def is_walking(self) -> bool:
-        return bool(self._crowds) or self.is_sweeping
+        return bool(self._crowds or self._sweep)
 
     @property
     def has_work(self) -> bool:

@@ -217,7 +217,7 @@ class Supervisor:
         left to its own sweep, which rests in proportion."""
         for group in self._groups:
             watches, started, idle = group.sharing, time.monotonic(), []
-            is_swept = any(watch.scanner.is_sweeping for watch in watches)
+            is_swept = any(watch.scanner.is_in_backlog for watch in watches)
             if watches and not is_swept and started >= group.next_backlog_probe:
                 questions = [watch.scanner.sql.any_backlog for watch in watches]
                 until = self._node.clock.micros() - LOOK_BACK
