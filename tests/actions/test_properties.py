@@ -129,8 +129,9 @@ def test_overlap_does_not_depend_on_when_workers_look(chance, overlap):
     ("took_ms", "third", "followers"),
     [
         (0, (1, 1), range(1, 21)),
-        (10, (1, 1), range(1, 6)),
-        (60, (1, 1), []),
+        (10, (1, 1), range(1, 11)),
+        (60, (1, 1), [1]),
+        (101, (1, 1), []),
         (None, (1, 1), []),
         (0, (1, 2), [1]),  # a retry
         (0, (None, 1), [1]),  # run now
@@ -142,6 +143,11 @@ def test_only_slots_behind_brief_runs_follow_in_one_transaction(took_ms, third, 
     last = LastRun() if took_ms is None else LastRun(before, before + took_ms * SECOND / 1000)
     turn = take_turn(schedule_of(every="1s"), 1, waiting, last, START + 40 * SECOND)
     assert (turn.run, turn.followers) == ([0], list(followers))
+
+
+def test_round_trips_to_a_distant_server_do_not_make_a_run_slow():
+    last = LastRun(START, START + 0.13 * SECOND)
+    assert last.was_slow and not last._replace(overhead=0.12 * SECOND).was_slow
 
 
 def test_only_first_attempts_beyond_grace_are_missed_and_old_plans_never_run(chance):

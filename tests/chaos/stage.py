@@ -47,9 +47,12 @@ _LEFT_BEHIND = {
     "firings recorded as done twice": """
         SELECT count(*) - count(DISTINCT (source, action, key, due_at)) FROM lapse.history
         WHERE outcome = 'done' AND source <> 'coupon'""",
+    # If the bad citizens' one failing purge runs last, nothing shows that its action is sound.
     "cancelled timers still set": """
         SELECT count(*) FROM lapse.timer WHERE keyed AND key NOT IN (
-            SELECT key FROM promise WHERE fate = 'either')""",
+            SELECT key FROM promise WHERE fate = 'either'
+        ) AND (action, key, id::text) NOT IN (
+            SELECT 'bad_purge', '5', row FROM lapse.setback WHERE state = 'broken')""",
     "firings parked": "SELECT count(*) FROM lapse.failure WHERE source NOT LIKE 'bad%'",
     "leases left": "SELECT count(*) FROM lapse.lease",
 }

@@ -42,6 +42,19 @@ def test_a_source_with_no_long_transaction_may_have_one_though_another_has_half(
     assert modest.lengthen(modest.open(HANDLER, 1))
 
 
+def test_many_new_sources_that_turn_out_slow_take_one_connection_each():
+    capacity = Capacity(19, lambda: 1)
+    shares = [Share(capacity) for _ in range(10)]
+    slots = [share.open(HANDLER, share.room(HANDLER, None)) for share in shares]
+    assert not any(share.room(HANDLER, None) for share in shares)
+    assert all(share.lengthen(slot) for share, slot in zip(shares, slots, strict=True))
+    assert not any(share.room(HANDLER, None) for share in shares)
+
+    for share, slot in zip(shares[2:], slots[2:], strict=True):
+        share.close(slot)
+    assert shares[0].room(HANDLER, None)
+
+
 def test_batches_grow_by_steps_and_shrink_at_once():
     share, sizes = Share(Capacity(19, lambda: 1)), []
     for each in [1e-4] * 6 + [1e-2] * 2:
@@ -93,6 +106,16 @@ def test_freed_room_wakes_a_few_of_many_waiting_sources_and_each_in_its_turn():
     for _ in range(49):
         capacity.announce_room()
     assert woken == list(range(200))
+
+
+def test_a_source_is_searching_only_while_a_short_batch_of_failing_backlog_runs():
+    share = Share(Capacity(19, lambda: 1))
+    slot = share.open(ROWS, 60)
+    share.note_failure()
+    assert not share.is_searching
+    slot.is_backlog = True
+    assert share.is_searching
+    assert share.lengthen(slot) and not share.is_searching
 
 
 def test_an_action_stays_careful_for_as_long_as_it_fails_often():

@@ -58,20 +58,21 @@ class DeadlineSql(RowSql):
         """Whether a row may be due in ($1, $2]. The exact tests would treble its cost.
 
         Many sources share one such query, so it leaves out what of `where` may fail or be slow.
-        The order keeps the planner on the deadline's index.
+        The order keeps the planner on the deadline's index. It starts with the latest, since the
+        earlier entries are mostly those of rows that have just fired.
         """
-        return self._any_within(self._index_above(_AFTER), self._index_up_to(_UNTIL))
+        return self._any_within([self._index_above(_AFTER), self._index_up_to(_UNTIL)], "DESC")
 
     @cached_property
     def any_backlog(self) -> str:
         """The same for all that was due by $1."""
         bounds = [self._index_up_to(_AFTER), *map(self._index_above, self._floors)]
-        return " OR ".join(self._any_within(each, *bounds) for each in self._index_ranges)
+        return " OR ".join(self._any_within([each, *bounds], "ASC") for each in self._index_ranges)
 
-    def _any_within(self, *bounds: str) -> str:
+    def _any_within(self, bounds: list[str], direction: str) -> str:
         where = (self if self.shape.index_needs_where else self.relaxed)._where
         conditions = " AND ".join([*self._is_in_window, *bounds, where])
-        first = f"WHERE {conditions} ORDER BY {self._column} LIMIT 1"
+        first = f"WHERE {conditions} ORDER BY {self._column} {direction} LIMIT 1"
         return f"(SELECT true FROM {self.shape.table} {first}) IS NOT NULL"
 
     @cached_property

@@ -2,11 +2,12 @@
 
 1. A batch is as large as fits a short transaction, so the application never waits long for a row.
 2. A few transactions of one source keep the server busy. It gets more only while its firings are
-   slow, and half of the connections are idle.
+   slow, and half of the connections are idle. So does one whose speed is not yet known.
 3. A large batch of rows keeps one of the server's cores busy, so few of those run at once.
 4. A transaction that goes on for long needs a place among the long ones, which can never take all
    connections. Without one it is undone, and its source waits for a place.
 5. While the server has other work, old backlog runs one batch at a time, with a rest after each.
+6. A backlog with bad rows runs one batch at a time too, since searching for them is slow.
 """
 
 import time
@@ -40,6 +41,7 @@ class Slot:
     share: "Share"
     large_until: float = 0.0
     is_long: bool = False
+    is_backlog: bool = False
     paced_since: float = 0.0  # when it began, if it is old backlog and a rest must follow
 
 
@@ -102,6 +104,8 @@ class Share:
             return 0
         if self._runs_long:
             may_start = self.may_run_long()
+        elif self._size is None and self._slots:  # its first has not ended, and may be slow
+            may_start = any(slot.is_long for slot in self._slots) and all_open < connections // 2
         elif sum(not slot.is_long for slot in self._slots) < batching.at_once:
             may_start = True
         else:
@@ -189,6 +193,12 @@ class Share:
     def fails_often(self) -> bool:
         """Whether a batch without savepoints would probably have to be undone."""
         return self._careful_for > 0
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether a batch of a backlog that has failures is under way, and will soon end."""
+        running = any(slot.is_backlog and not slot.is_long for slot in self._slots)
+        return running and self.fails_often
 
     def note_failure(self) -> None:
         self._careful_for = CAREFUL_FIRINGS

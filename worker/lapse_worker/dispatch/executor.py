@@ -45,7 +45,7 @@ class Resources:
     wake: Callable[[], None]  # says that there may be room, or something new in the queue
     pause: Callable[[float], None]  # starts nothing of this source for some seconds
     isolate: Callable[[Key, float | None], None]  # runs a suspect, with its probation
-    run_next: Callable[[Key, int], None]  # queues a slot, due then, whose turn has come
+    run_next: Callable[[Sequence[Key], int], None]  # queues slots, due then, whose turn has come
     hand_over: Callable[[str, list[int]], None]  # offers new timers to their action's own loop
 
 
@@ -66,7 +66,7 @@ class Executor:
         if isinstance(binding.source, TimerSource):
             with suppress(Exception):  # only a short cut: the scan finds them too
                 for timer, due in await binding.source.next_in_line(attempts):
-                    self._resources.run_next(timer, due)
+                    self._resources.run_next([timer], due)
         await binding.hooks.after(attempts)
 
     def _measure(self, binding: Binding[Any, Any], attempts: Sequence[Attempt]) -> None:

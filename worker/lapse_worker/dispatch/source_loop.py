@@ -82,6 +82,9 @@ class SourceLoop:
         self._offering = Offering(resources)
 
     def add(self, batch: QueuedBatch) -> None:
+        """Keys that arrive overdue have gathered between scans, so an idle loop takes them now."""
+        if not self.chunks and (batch.next_due or 0) <= self._node.clock.micros():
+            self._gathers_until = 0.0
         self._queue.add(batch)
         self._changed.wake()
 
@@ -93,7 +96,7 @@ class SourceLoop:
         binding, now = self._current_binding(), self._node.clock.micros()
         is_free = binding and not self._node.catalog.actions[self._source.name].rate
         if timers and is_free and not self._queue.has_fresh(now, LARGE):
-            self.add(QueuedBatch("fresh", lambda: list(timers), [now], lambda: None))
+            self._run_next(timers, now)
 
     async def run(self) -> NoReturn:
         while True:
@@ -134,7 +137,8 @@ class SourceLoop:
             )
         # A handler's time is not all the server's, so it is no measure for a rest.
         is_old = not effect.runs_python and self._queue.has_backlog_before(now - pacing.OLD)
-        if is_old and not self._shared.capacity.may_start_old():
+        is_searching = effect.batching.is_rows and self._share.is_searching
+        if is_searching or (is_old and not self._shared.capacity.may_start_old()):
             return self._queue.take(now, room, ["fresh", "crowd"])
         chunk = self._queue.take(now, room)
         chunk.is_old = is_old and chunk.lane == "backlog"
@@ -162,10 +166,10 @@ class SourceLoop:
         binding = self._current_binding()
         return self._start(binding, chunk) if binding else None
 
-    def _run_next(self, timer: Key, due: int) -> None:
-        """A schedule's slots run one at a time, so gathering would only slow its catching up."""
+    def _run_next(self, timers: Sequence[Key], due: int) -> None:
+        """These have waited for another transaction already, so they do not gather as well."""
         self._gathers_until = 0.0
-        self.add(QueuedBatch("fresh", lambda: [timer], [due], lambda: None))
+        self.add(QueuedBatch("fresh", lambda: list(timers), [due], lambda: None))
 
     def _pause(self, seconds: float) -> None:
         self._paused_until = time.monotonic() + seconds

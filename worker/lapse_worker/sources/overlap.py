@@ -33,17 +33,22 @@ class LastRun(NamedTuple):
     is_running: bool = False
     queued: int | None = None
     is_backfill: bool = False  # regular slots wait for such a run, and are not skipped
+    overhead: timedelta = timedelta(0)  # of its length, what any run spends on round trips
+
+    @property
+    def _took(self) -> timedelta | None:
+        if not (self.started_at and self.ended_at):
+            return None
+        return self.ended_at - self.started_at - self.overhead
 
     @property
     def was_slow(self) -> bool:
-        return bool(self.started_at and self.ended_at and self.ended_at - self.started_at > BRIEF)
+        return self._took is not None and self._took > BRIEF
 
     @property
     def followers(self) -> int:
         """How many more runs like this one would still be brief together."""
-        if not (self.started_at and self.ended_at):
-            return 0
-        return BRIEF // max(2 * (self.ended_at - self.started_at), BRIEF / MOST_FOLLOWERS)
+        return 0 if self._took is None else BRIEF // max(self._took, BRIEF / MOST_FOLLOWERS)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.postgres.pool import Session
@@ -14,6 +15,9 @@ from lapse_schemas.hints import Key
 from lapse_schemas.units import format_duration, from_micros, to_micros
 from lapse_worker.sources import Claimed, Moved, Source
 from lapse_worker.sources.overlap import MOST_FOLLOWERS, LastRun, Turn, Waiting, take_turn
+
+# A lone run's time includes these. On a distant server they would make every schedule look slow.
+ROUND_TRIPS_OF_A_RUN = 4
 
 
 class TimerSource(Source):
@@ -63,8 +67,9 @@ class TimerSource(Source):
         if not hinted:
             return
         exclusive = [name for name, (s, _) in hinted.items() if s and s.on_overlap != "allow"]
+        overhead = timedelta(seconds=ROUND_TRIPS_OF_A_RUN * self._node.db.round_trip)
         last_runs = {
-            name: LastRun(*last)
+            name: LastRun(*last)._replace(overhead=overhead)
             for name, *last in await schedule_runs.lock_last_runs(session, exclusive)
         }
         claimed.exclusive = set(last_runs)

@@ -37,6 +37,7 @@ class Transactional(Executor):
         """The slot is taken before this returns, so that no other source can count on it."""
         chunk.is_careful |= self._stays_careful(binding)
         slot = self._share.open(binding.effect.batching, len(chunk.keys), is_old=chunk.is_old)
+        slot.is_backlog = chunk.lane == "backlog"
         return self._run(binding, chunk, slot)
 
     def _stays_careful(self, binding: TransactionalBinding) -> bool:
