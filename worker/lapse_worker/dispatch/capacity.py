@@ -2,7 +2,7 @@
 
 1. A batch is as large as fits a short transaction, so the application never waits long for a row.
 2. A few transactions of one source keep the server busy. It gets more only while its firings are
-   slow, and half of the connections are idle. So does one whose speed is not yet known.
+   slow, and half of the connections are idle. An action of unknown speed starts with one.
 3. A large batch of rows keeps one of the server's cores busy, so few of those run at once.
 4. A transaction that goes on for long needs a place among the long ones, which can never take all
    connections. Without one it is undone, and its source waits for a place.
@@ -104,7 +104,7 @@ class Share:
             return 0
         if self._runs_long:
             may_start = self.may_run_long()
-        elif self._size is None and self._slots:  # its first has not ended, and may be slow
+        elif self._size is None and self._slots and not batching.is_rows:  # it may be slow
             may_start = any(slot.is_long for slot in self._slots) and all_open < connections // 2
         elif sum(not slot.is_long for slot in self._slots) < batching.at_once:
             may_start = True
