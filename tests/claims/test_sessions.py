@@ -14,6 +14,7 @@ CREATE TABLE seen (action text, key text, session text);
 GRANT INSERT ON seen TO pg_monitor;
 CREATE FUNCTION session() RETURNS text LANGUAGE sql RETURN concat_ws(' ',
     current_user, current_setting('TimeZone'), current_setting('search_path'),
+    current_setting('statement_timeout'),
     nullif(current_setting('shop.tenant', true), ''), to_regclass('pg_temp.scratch'),
     (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 77
                                      AND pid = pg_backend_pid()));
@@ -72,7 +73,7 @@ MEDDLING = [
     "DEALLOCATE ALL",
     "SET CONSTRAINTS ALL IMMEDIATE",
     "SET CONSTRAINTS ALL IMMEDIATE; SET TRANSACTION READ ONLY",
-    "SET statement_timeout = 1",
+    "SET statement_timeout = '1h'",
     "DECLARE mine CURSOR WITH HOLD FOR SELECT 1",
 ]
 
@@ -117,6 +118,41 @@ async def test_every_firing_finds_the_session_as_it_should_be(fleet):
     ]
     [error] = await column(fleet, "SELECT error FROM lapse.failure")
     assert "`db` was used after its handler had returned" in error
+
+
+async def test_a_firings_statement_timeout_does_not_bound_its_deferred_work(fleet):
+    """Nor would it in a transaction of the user's own, where that work is part of COMMIT."""
+    await fleet.sql.execute(f"""{TABLES}
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN PERFORM pg_sleep(0.6); RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON seen INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION slow()""")
+    fleet.use_app(APP)
+    await fleet.start("standalone")
+    hurry = "SET LOCAL statement_timeout = 500"
+    sql = f"INSERT INTO seen VALUES ('sql', :key); {hurry}"
+    await fleet.apply(section("action.hurry", sql=sql, retries=0))
+
+    await set_timers(fleet, "meddle", [hurry])
+    await set_timers(fleet, "hurry", [None])
+
+    assert await column(fleet, "SELECT error FROM lapse.failure") == []
+    assert await column(fleet, "SELECT action FROM seen ORDER BY 1") == ["meddle", "sql"]
+
+
+async def test_a_timeout_too_short_for_any_statement_can_fail_only_its_own_firing(fleet):
+    """On a busy server, even the statement that lifts it may take longer."""
+    await fleet.sql.execute(TABLES)
+    clean = await fleet.sql.fetchval("SELECT session()")
+    fleet.use_app(APP)
+    await fleet.start("standalone")
+
+    await set_timers(fleet, "meddle", ["SET statement_timeout = 1", None] * 100)
+
+    done = await column(fleet, "SELECT key::int FROM seen WHERE session = $1", clean)
+    failed = await column(fleet, "SELECT key::int FROM lapse.failure")
+    assert sorted(done + failed) == list(range(1, 201))
+    assert all(key % 2 for key in failed)
 
 
 async def test_numbers_arrive_with_every_digit(fleet):

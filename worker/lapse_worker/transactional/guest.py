@@ -9,12 +9,15 @@ from typing import Any, NoReturn
 import asyncpg
 from asyncpg.connection import _ConnectionProxy
 
-from lapse_runtime.postgres.pool import Connection, Session
+from lapse_runtime.postgres.pool import Connection, Session, local_settings
 from lapse_schemas import sql_text
 from lapse_schemas.firing import GiveUp
 from lapse_worker.transactional.session_changes import Change, Functions, changes_of
 
 CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE;"
+# A firing's own timeout is for its own statements. PostgreSQL's COMMIT, which runs deferred work
+# elsewhere, is not subject to it either.
+_LIFT_TIMEOUT = local_settings(statement_timeout="DEFAULT")
 # The role comes first, since another may lack the right to do the rest. A pooler has set the last
 # two settings with SET, so RESET would lose them.
 _RESET = """
@@ -113,9 +116,11 @@ class Guest:
             if inspect.isawaitable(undone := self._undoing[-1]()):
                 await undone
             self._undoing.pop()
-        if self.changes and Change.PREPARED in self.changes:
-            await connection.reload_schema_state()
-            reset += "DEALLOCATE ALL;"
+        if self.changes:
+            before = _LIFT_TIMEOUT + before
+            if Change.PREPARED in self.changes:
+                await connection.reload_schema_state()
+                reset += "DEALLOCATE ALL;"
         if statements := before + reset + after:
             await connection.execute(statements)
         if self.changes:
