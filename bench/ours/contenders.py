@@ -23,7 +23,10 @@ from lapse_schemas.settings import Settings
 
 LAPSE = [sys.executable, "-m", "lapse"]
 ROOT = Path(__file__).parents[2]
-_SERVING = "SELECT count(*) FROM lapse.instance WHERE partitions > '{}' AND 0 <= ALL (partitions)"
+# Whether $1 workers have been given partitions of Kafka's.
+ARE_SERVING = """
+SELECT count(*) >= $1 FROM lapse.instance WHERE partitions > '{}' AND 0 <= ALL (partitions)
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,7 @@ class Lapse(Contender):
         await asyncio.gather(
             *(spawn(name, [*LAPSE, "worker"], ready='"assigned"') for name in names)
         )
-        while await run.db.fetchval(_SERVING) < self.workers:
+        while not await run.db.fetchval(ARE_SERVING, self.workers):
             run.children.check_alive()
             await asyncio.sleep(0.1)
         await spawn("producer", [*LAPSE, "producer"], ready='"started"')

@@ -51,7 +51,11 @@ async def over_rest(db: asyncpg.Connection, *, most: int, share: int) -> None:
                 rows = [(each["key"], datetime.fromisoformat(each["due_at"])) for each in firings]
                 await db.executemany(INSERT, rows)
                 tokens = [each["token"] for each in firings]
-                async with api.post("/api/firings/finish-many", json={"tokens": tokens}):
+                if share == 1:
+                    route, body = "finish", {"token": tokens[0]}
+                else:
+                    route, body = "finish-many", {"tokens": tokens}
+                async with api.post(f"/api/firings/{route}", json=body):
                     pass
 
 

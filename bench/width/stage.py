@@ -17,7 +17,7 @@ import asyncpg
 
 from bench.children import Children, RunFailed
 from bench.measure import connect
-from bench.ours.contenders import LAPSE
+from bench.ours.contenders import ARE_SERVING, LAPSE
 from bench.width import usage
 from bench.width.figures import Figure
 from lapse.dev import Servers, free_port
@@ -101,9 +101,7 @@ class Stage:
                 for name, role in roles.items()
             )
         )
-        await self.until(
-            f"SELECT count(*) = {WORKERS} FROM lapse.instance WHERE partitions > '{{}}'"
-        )
+        await self.until(ARE_SERVING, WORKERS)
         await asyncio.sleep(0.5)  # for the producer to hear of them
 
     async def start_api(self) -> aiohttp.ClientSession:

@@ -110,10 +110,10 @@ def test_freed_room_wakes_a_few_of_many_waiting_sources_and_each_in_its_turn():
 
 def test_a_source_is_searching_only_while_a_short_batch_of_failing_backlog_runs():
     share = Share(Capacity(19, lambda: 1))
-    slot = share.open(ROWS, 60)
+    share.open(ROWS, 60)
     share.note_failure()
     assert not share.is_searching
-    slot.is_backlog = True
+    slot = share.open(ROWS, 60, is_backlog=True)
     assert share.is_searching
     assert share.lengthen(slot) and not share.is_searching
 

@@ -65,7 +65,7 @@ class DeadlineSql(RowSql):
 
     @cached_property
     def any_backlog(self) -> str:
-        """The same for all that was due by $1."""
+        """The same for all that was due by $1, starting with the earliest, as a sweep does."""
         bounds = [self._index_up_to(_AFTER), *map(self._index_above, self._floors)]
         return " OR ".join(self._any_within([each, *bounds], "ASC") for each in self._index_ranges)
 

@@ -63,7 +63,7 @@ class Bindings:
         effect = traced(action, self._effect(action, policy)) if action else None
         hooks = Hooks(self._app, action)
         if source.kind == "action":
-            runs_in_turn = isinstance(effect, Inside) and effect.is_split_when_slow
+            runs_in_turn = isinstance(effect, Inside) and not effect.is_batch_handler
             timers = TimerSource(node, source.name, policy, has_followers=runs_in_turn)
             if isinstance(effect, Outside):
                 return Binding(source, catalog.revision, action, policy, timers, effect, hooks)

@@ -135,8 +135,10 @@ class Share:
         refused, at = self._capacity.last_refused
         return refused not in {None, self} and at > self._capacity.now() - 1
 
-    def open(self, batching: Batching, firings: int, *, is_old: bool = False) -> Slot:
-        slot = Slot(self, is_long=self._runs_long)
+    def open(
+        self, batching: Batching, firings: int, *, is_backlog: bool = False, is_old: bool = False
+    ) -> Slot:
+        slot = Slot(self, is_long=self._runs_long, is_backlog=is_backlog)
         if is_old and self._capacity.rest():
             slot.paced_since = self._capacity.now()
         if batching.is_rows and firings >= LARGE:

@@ -27,7 +27,7 @@ class Inside(ABC):
 
     batching: Batching
     takes_many = True  # whether `run` takes a whole batch, or one firing at a time
-    is_split_when_slow = True
+    is_batch_handler = False  # which may take as long as it likes, and run its list in any order
     runs_python = False  # which may block, wait on other things, or end the process
     settings = local_settings(**dict.fromkeys(INDEXED_PLANS, "DEFAULT"))  # for its statements
 

@@ -1,6 +1,7 @@
 """Effects that are SQL: an action's own, and the outbox."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 
 from lapse_runtime.postgres.pool import INDEXED_PLANS, Session, local_settings
@@ -34,8 +35,8 @@ class Outbox(ChangeOnly):
 
     def timers_added(self, attempts: Sequence[Attempt]) -> list[int]:
         """Attempts that ran together have the same result, which lists the timers of them all."""
-        results = {id(each.result): each.result for each in attempts if each.outcome == "done"}
-        return [timer for added in results.values() if isinstance(added, list) for timer in added]
+        results = groupby(each.result for each in attempts if each.outcome == "done")
+        return [timer for added, _ in results if isinstance(added, list) for timer in added]
 
 
 class Sql(Inside):

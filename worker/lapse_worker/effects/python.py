@@ -23,7 +23,7 @@ class TransactionalHandler(Inside):
         if size := handler.batch:
             # How long a list may take is for its handler to say, with `batch` and `timeout`.
             self.batching = Batching(most=size, least=size)
-            self.takes_many, self.is_split_when_slow = True, False
+            self.takes_many = self.is_batch_handler = True
 
     async def run(self, guest: Guest, claims: Sequence[Claim]) -> object:
         firings, db = [claim.firing(self._action) for claim in claims], LentConnection(guest)

@@ -30,7 +30,7 @@ class _TracedInside(Inside):
         self._action = action
         self._effect = effect
         self.batching, self.takes_many = effect.batching, effect.takes_many
-        self.is_split_when_slow, self.runs_python = effect.is_split_when_slow, effect.runs_python
+        self.is_batch_handler, self.runs_python = effect.is_batch_handler, effect.runs_python
         self.settings = effect.settings
 
     async def run(self, guest: Guest, claims: Sequence[Claim]) -> object:

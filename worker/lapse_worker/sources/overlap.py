@@ -70,7 +70,7 @@ def take_turn(
     if not schedule:
         return turn
     if not schedule.delay:
-        slots = [each for each in due if each.plan == plan and each.attempt == 1]
+        slots = [each for each in due if each.is_slot and each.plan == plan]
         _skip_overlapping(turn, schedule, slots, last, now)
         _drop_missed(turn, schedule, [s for s in slots if s.id not in turn.passed_over], now)
     runnable = [each for each in due if each.id not in turn.passed_over]

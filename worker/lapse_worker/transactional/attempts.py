@@ -101,7 +101,7 @@ class Attempts:
     async def run_quickly(self, claims: list[Claim]) -> None:
         """Raises Redo unless all goes well."""
         effect, size = self._binding.effect, len(claims)
-        patience = self._long_batch if effect.is_split_when_slow else None
+        patience = None if effect.is_batch_handler else self._long_batch
         try:
             if self._binding.source.applies_ahead:
                 await self._binding.source.apply(self._guest.session, claims)

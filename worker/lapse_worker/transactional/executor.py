@@ -36,8 +36,10 @@ class Transactional(Executor):
     def run(self, binding: TransactionalBinding, chunk: Chunk) -> Awaitable[None]:
         """The slot is taken before this returns, so that no other source can count on it."""
         chunk.is_careful |= self._stays_careful(binding)
-        slot = self._share.open(binding.effect.batching, len(chunk.keys), is_old=chunk.is_old)
-        slot.is_backlog = chunk.lane == "backlog"
+        batching, is_backlog = binding.effect.batching, chunk.lane == "backlog"
+        slot = self._share.open(
+            batching, len(chunk.keys), is_backlog=is_backlog, is_old=chunk.is_old
+        )
         return self._run(binding, chunk, slot)
 
     def _stays_careful(self, binding: TransactionalBinding) -> bool:
