@@ -42,6 +42,49 @@ def test_a_source_with_no_long_transaction_may_have_one_though_another_has_half(
     assert modest.lengthen(modest.open(HANDLER, 1))
 
 
+def crowded_by_long_ones(clock):
+    capacity = Capacity(19, lambda: 1, now=lambda: clock[0])
+    for _ in range(13):
+        share = Share(capacity)
+        slot = share.open(HANDLER, 1)
+        assert share.lengthen(slot)
+    return Share(capacity), lambda: share.close(slot)
+
+
+def be_refused(share):
+    slot = share.open(HANDLER, 1)
+    assert not share.lengthen(slot)
+    share.observe(slot, 1, 0.25)
+    share.close(slot)
+
+
+def test_a_source_with_no_place_for_a_long_run_tries_ever_less_often_until_there_is_one():
+    clock, tried_at = [0], []
+    share, free_a_place = crowded_by_long_ones(clock)
+    for clock[0] in range(120):
+        if share.room(HANDLER, None):
+            tried_at.append(clock[0])
+            be_refused(share)
+    assert tried_at == [0, 1, 2, 4, 7, 12, 22, 42, 72, 102]
+
+    free_a_place()
+    assert share.room(HANDLER, None) and share.open(HANDLER, 1).is_long
+
+
+def test_a_source_that_was_slow_only_once_needs_no_place_among_the_long_ones():
+    clock = [0]
+    share, _ = crowded_by_long_ones(clock)
+    be_refused(share)
+    assert not share.room(HANDLER, None)
+
+    clock[0] = 1
+    slot = share.open(HANDLER, share.room(HANDLER, None))
+    assert not slot.is_long and not share.room(HANDLER, None)
+    share.observe(slot, 1, 0.001)
+    share.resize(HANDLER, 1, 0.001)
+    assert share.room(HANDLER, None)
+
+
 def test_many_new_sources_that_turn_out_slow_take_one_connection_each():
     capacity = Capacity(19, lambda: 1)
     shares = [Share(capacity) for _ in range(10)]
@@ -77,7 +120,7 @@ def test_round_trips_that_miss_the_target_do_not_keep_batches_tiny(batching, rou
 
 def test_observing_a_slow_transaction_leaves_the_size_of_batches_alone():
     share = Share(Capacity(19, lambda: 1))
-    share.observe(60, 0.1)
+    share.observe(share.open(ROWS, 60), 60, 0.1)
     assert share.room(ROWS, None) == ROWS.first
 
 
@@ -121,7 +164,7 @@ def test_a_source_is_searching_only_while_a_short_batch_of_failing_backlog_runs(
 def test_an_action_stays_careful_for_as_long_as_it_fails_often():
     share = Share(Capacity(19, lambda: 1))
     share.note_failure()
-    share.observe(60, 0.01)
+    share.observe(slot := share.open(HANDLER, 60), 60, 0.01)
     assert share.fails_often
-    share.observe(500, 0.01)
+    share.observe(slot, 500, 0.01)
     assert not share.fails_often

@@ -5,7 +5,8 @@
    slow, and half of the connections are idle. An action of unknown speed starts with one.
 3. A large batch of rows keeps one of the server's cores busy, so few of those run at once.
 4. A transaction that goes on for long needs a place among the long ones, which can never take all
-   connections. Without one it is undone, and its source waits for a place.
+   connections. Without one it is undone, and its source waits for a place. Since it may have been
+   slow only once, the source also tries again without a place, ever less often.
 5. While the server has other work, old backlog runs one batch at a time, with a rest after each.
 6. A backlog with bad rows runs one batch at a time too, since searching for them is slow.
 """
@@ -23,6 +24,7 @@ LARGE_AT_ONCE = 3  # of all expiries together; more than one expiry may have
 LARGE_FOR = 0.1  # seconds; a large batch that takes longer is probably waiting, not using a core
 QUICK_FIRING = 0.002
 LONG = 0.3  # seconds; a source whose transaction took less no longer needs a long one's place
+LONGEST_REFUSAL = 30.0  # seconds between the tries of a source that has no such place
 ROUND_TRIPS = 30  # that a small batch may take, if that is more than its target
 ROW_SECONDS = 50e-6  # at this cost a row, a batch that takes one round trip counts as small too
 LONGEST_TARGET = 0.8
@@ -41,6 +43,7 @@ class Slot:
     share: "Share"
     large_until: float = 0.0
     is_long: bool = False
+    is_refused: bool = False  # a place among the long ones
     is_backlog: bool = False
     paced_since: float = 0.0  # when it began, if it is old backlog and a rest must follow
 
@@ -91,7 +94,8 @@ class Share:
         self._slots: list[Slot] = []
         self._size: int | None = None
         self._is_quick = True
-        self._runs_long = False
+        self._refusal_pause = 0.0  # above 0 from a refusal until a transaction proves short
+        self._refused_until = 0.0
         self._careful_for = 0
         self._leased_bytes = 0
 
@@ -102,8 +106,10 @@ class Share:
             return 0
         if concurrency and len(self._slots) >= concurrency:
             return 0
-        if self._runs_long:
-            may_start = self.may_run_long()
+        if self._refusal_pause:
+            is_trying = not all(slot.is_long for slot in self._slots)
+            may_try = not is_trying and self._capacity.now() >= self._refused_until
+            may_start = self.may_run_long() or may_try
         elif self._size is None and self._slots and not batching.is_rows:  # it may be slow
             may_start = any(slot.is_long for slot in self._slots) and all_open < connections // 2
         elif sum(not slot.is_long for slot in self._slots) < batching.at_once:
@@ -138,7 +144,8 @@ class Share:
     def open(
         self, batching: Batching, firings: int, *, is_backlog: bool = False, is_old: bool = False
     ) -> Slot:
-        slot = Slot(self, is_long=self._runs_long, is_backlog=is_backlog)
+        is_long = bool(self._refusal_pause) and self.may_run_long()
+        slot = Slot(self, is_long=is_long, is_backlog=is_backlog)
         if is_old and self._capacity.rest():
             slot.paced_since = self._capacity.now()
         if batching.is_rows and firings >= LARGE:
@@ -150,7 +157,10 @@ class Share:
     def lengthen(self, slot: Slot) -> bool:
         """Ask for a transaction to go on for long. If this says no, it must be undone."""
         slot.is_long = slot.is_long or self.may_run_long()
-        self._runs_long |= not slot.is_long
+        if not slot.is_long:
+            slot.is_refused = True
+            self._refusal_pause = min(2 * self._refusal_pause or LONG, LONGEST_REFUSAL)
+            self._refused_until = self._capacity.now() + self._refusal_pause
         self._capacity.announce_room()
         return slot.is_long
 
@@ -169,10 +179,11 @@ class Share:
         self._capacity.slots.remove(slot)
         self._capacity.announce_room()
 
-    def observe(self, firings: int, seconds: float) -> None:
-        """Note how long a transaction's firings took."""
+    def observe(self, slot: Slot, firings: int, seconds: float) -> None:
+        """Note how long a transaction's firings took. A refused one would have taken longer."""
         self._is_quick = seconds < QUICK_FIRING * (firings + 2)
-        self._runs_long &= seconds > max(LONG, self._allowed_for_round_trips)
+        if not slot.is_refused and seconds <= max(LONG, self._allowed_for_round_trips):
+            self._refusal_pause = 0.0
         self._careful_for -= firings
 
     def resize(self, batching: Batching, firings: int, seconds: float) -> None:

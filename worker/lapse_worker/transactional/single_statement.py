@@ -71,7 +71,7 @@ class SingleStatement:
         if size:
             source = str(binding.id)
             node.broken.clear(binding.id, "claim")
-            self._share.observe(size, took)
+            self._share.observe(slot, size, took)
             self._share.resize(binding.effect.batching, size, took)
             metrics.OUTCOMES.labels(source, "done").inc(size)
             metrics.LATENESS.observe(source, started, sql.late_from(dues[-size:], started))

@@ -124,7 +124,7 @@ class Transaction:
             raise
         finally:
             self._activity.claims, took = (), time.monotonic() - started
-            share.observe(attempts.outcomes.tried, took)
+            share.observe(self._slot, attempts.outcomes.tried, took)
             # Finding a few bad rows one by one says nothing of how many good ones fit a statement.
             if not (self._chunk.is_careful and binding.effect.takes_many):
                 share.resize(binding.effect.batching, attempts.outcomes.tried, took)
