@@ -187,3 +187,27 @@ async def test_undo_is_refused_where_it_would_be_untrue(fleet):
     for fields in [{}, {"since": "2030-01-31 09:00"}, {"since": "10"}]:
         with pytest.raises(Invalid, match="since: "):
             Selection.parse(fields)
+
+
+@pytest.mark.parametrize("kept", [None, "7d"])
+@pytest.mark.parametrize("change", [DELETE, {}])
+async def test_a_composite_key_that_is_hinted_twice_changes_its_row_once(fleet, change, kept):
+    await create_tables(fleet, "item", more=", shop text DEFAULT 'a'")
+    await fleet.sql.execute(
+        "ALTER TABLE item DROP CONSTRAINT item_pkey, ADD PRIMARY KEY (shop, id)"
+    )
+    await insert(fleet, "item", [1, 2, 3])
+    before = await rows(fleet)
+    await fleet.apply(expiry("item", undo=kept, **change))
+    sql, keys = (await statements(fleet))["item"], ['["a", 1]', '["a", 2]', '["a", 1]', '["b", 3]']
+
+    [addresses] = await fleet.sql.fetch(sql.lock, keys)
+    assert sorted(row[2] for row in await fleet.sql.fetch(sql.read, *addresses)) == keys[:2]
+    now = await fleet.sql.fetchval("SELECT now()")
+    [(size, changed, stands)] = await fleet.sql.fetch(sql.change_directly, keys, "w", EPOCH, now, 4)
+
+    assert (size, sorted(changed), stands) == (2, keys[:2], True)
+    assert await counts(fleet, "item") == ({3: 0} if change else {1: 1, 2: 1, 3: 0})
+    if kept:
+        assert (await undo.undo(fleet.db, "item", LATELY, TESTER)).restored == 2
+        assert await rows(fleet) == before

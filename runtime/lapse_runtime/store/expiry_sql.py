@@ -79,7 +79,7 @@ class ExpirySql(DeadlineSql):
         hinted, and none of a sample was already due when it last fired. The last column says so.
         The keys come back if there are fewer than $5.
         """
-        return self._change_and_record(self._has_given_key, self._guard)
+        return self._change_and_record(self._has_given_key, self._guard, self._given_keys)
 
     @cached_property
     def change_range_directly(self) -> str:
@@ -96,17 +96,17 @@ class ExpirySql(DeadlineSql):
         guard = f"CASE WHEN {is_hinted} THEN {self._may_fire} END"
         return self._change_and_record(in_range, self._computing_once(guard))
 
-    def _change_and_record(self, keys: str, guard: str) -> str:
+    def _change_and_record(self, keys: str, guard: str, joined: str = "") -> str:
         name = quote_text(self.name)
         has_left = f"{self._where} IS NOT TRUE" if self.expiry.set else "true"
         sample = STREAK_SAMPLE if self.counts_streaks else 0
-        change = f"{self._change} WHERE {keys} AND {guard}"
+        change = f"{self._change_with(joined)} WHERE {keys} AND {guard}"
         if self.expiry.undo and self.expiry.set:
             # If another transaction changes a row first, its xmin differs and it is left out.
             table = self.shape.table
             change = f"""{self._change} FROM (
-                    SELECT {self._address}, {table}.xmin, {self._copy} FROM {table}
-                    WHERE {keys} OFFSET 0
+                    SELECT {self._address}, {table}.xmin, {self._copy}
+                    FROM {table}{joined and f", {joined}"} WHERE {keys} OFFSET 0
                 ) lapse_given (lapse_relation, lapse_tid, lapse_xmin, lapse_key, lapse_before)
                 WHERE ({self._address}) = (lapse_relation, lapse_tid) AND {table}.xmin = lapse_xmin
                   AND {guard}"""
@@ -147,7 +147,7 @@ class ExpirySql(DeadlineSql):
         strength = "UPDATE" if self.expiry.delete else "NO KEY UPDATE"
         return f"""
             SELECT array_agg(relation), array_agg(tid) FROM (
-                SELECT {self._address} FROM {self.shape.table} WHERE {self._is_claimed}
+                SELECT {self._address} {self._given_rows} AND {self._guard}
                 FOR {strength} SKIP LOCKED
             ) locked (relation, tid)"""
 
@@ -215,7 +215,7 @@ class ExpirySql(DeadlineSql):
             ) lapse_given (lapse_relation, lapse_tid, lapse_due_at, lapse_key, lapse_before)"""
         return f"""
             WITH lapse_changed (is_stuck) AS (
-                {self._change} {"USING" if self.expiry.delete else "FROM"} {given} WHERE {rows}
+                {self._change_with(given)} WHERE {rows}
                 RETURNING {is_stuck if self.expiry.set else "false"} {self._returned_copies}
             ){self._keep_copies("lapse_changed")}
             SELECT count(*), CASE WHEN count(*) = cardinality($2) THEN count(*) ELSE ({due}) END,
@@ -228,7 +228,7 @@ class ExpirySql(DeadlineSql):
         return f"""
             SELECT {self._key}::text, CASE WHEN {self._column} IS NOT NULL THEN {self._due_at} END,
                    {self._matches}, (SELECT to_json(lapse_mark.*) {self._mark})
-            FROM {self.shape.table} WHERE {self._has_given_key}"""
+            {self._given_rows}"""
 
     @property
     def summary(self) -> str:
@@ -252,6 +252,10 @@ class ExpirySql(DeadlineSql):
             return f"DELETE FROM {self.shape.table}"
         return f"UPDATE {self.shape.table} SET {self.expiry.set}\n"
 
+    def _change_with(self, joined: str) -> str:
+        keyword = "USING" if self.expiry.delete else "FROM"
+        return f"{self._change} {keyword} {joined}" if joined else self._change
+
     @property
     def _copy(self) -> str:
         """The row's key, and all of it as text."""
@@ -271,10 +275,6 @@ class ExpirySql(DeadlineSql):
         if not self.expiry.undo:
             return ""
         return f", lapse_kept AS ({undo_copies.insertion(self, changed)})"
-
-    @property
-    def _is_claimed(self) -> str:
-        return f"{self._has_given_key} AND {self._guard}"
 
     @property
     def _address(self) -> str:

@@ -106,13 +106,26 @@ class RowSql:
         ]
 
     @property
+    def _given_keys(self) -> str:
+        """What the table must be joined with for `_has_given_key`, if anything.
+
+        `IN` would hash composite keys out of their order, which is about that of the rows on disk.
+        """
+        is_composite = len(self.shape.key) > 1
+        return "unnest($1::text[]::jsonb[]) lapse_given_key" if is_composite else ""
+
+    @property
+    def _given_rows(self) -> str:
+        """FROM and WHERE for the rows with the keys in $1. A key given twice may come twice."""
+        tables = ", ".join(filter(None, [self.shape.table, self._given_keys]))
+        return f"FROM {tables} WHERE {self._has_given_key}"
+
+    @property
     def _has_given_key(self) -> str:
-        """The row's key is one of $1."""
         columns = ", ".join(self._key_columns)
         if len(self.shape.key) == 1:
             return f"{columns} = ANY ($1::{self.key_type}[]::{self.shape.key[0].type}[])"
-        values = ", ".join(self._key_values("given"))
-        return f"({columns}) IN (SELECT {values} FROM unnest($1::text[]::jsonb[]) given)"
+        return f"({columns}) = ({', '.join(self._key_values('lapse_given_key'))})"
 
     # The deadline. Rows are tested on their exact due time. The index, which holds the column as
     # it is stored, is given bounds in the column's own terms.

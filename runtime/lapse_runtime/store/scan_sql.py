@@ -125,7 +125,7 @@ class DeadlineSql(RowSql):
         return f"""
             SELECT CASE WHEN NOT ({" OR ".join(self._index_ranges)}) THEN 'before-1980'
                         WHEN {failed or "false"} THEN 'uncomputable' END
-            FROM {self.shape.table} WHERE {self._has_given_key}"""
+            {self._given_rows}"""
 
     @property
     def relaxed(self) -> Self:

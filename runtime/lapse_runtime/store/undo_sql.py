@@ -66,7 +66,7 @@ class UndoSql(RowSql):
             INSERT INTO "{self.namespace}".mark (expiry, deadline, key, state)
             SELECT DISTINCT {quote_text(self.name)}, {now_defined._deadline},
                    {now_defined._key}::text, 'undone'
-            FROM {self.shape.table} WHERE {self._has_given_key} AND CASE
+            {self._given_rows} AND CASE
                 WHEN {now_defined._column} IS NOT NULL THEN {now_defined._due_at} <= {NOW} END
             ON CONFLICT (expiry, deadline, key) DO UPDATE
             SET state = 'undone', hidden_until = 'infinity'"""
