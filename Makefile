@@ -1,4 +1,4 @@
-# Needs only make and Python 3.11 or later. Choose one with `make demo PYTHON=python3.12`.
+# Needs only make and Python 3.15 or later. Choose one with `make demo PYTHON=python3.15`.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -32,8 +32,8 @@ chaos: .venv/installed-test
 	@touch $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-		echo "Lapse needs Python 3.11 or later, but $(PYTHON) is: $$($(PYTHON) --version 2>&1)"; \
-		echo "Install a newer one and name it, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || { \
+		echo "Lapse needs Python 3.15 or later, but $(PYTHON) is: $$($(PYTHON) --version 2>&1)"; \
+		echo "Install a newer one and name it, as in: make $(MAKECMDGOALS) PYTHON=python3.15"; \
 		exit 1; } >&2
 	$(PYTHON) -m venv .venv

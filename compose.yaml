@@ -55,7 +55,7 @@ services:
     restart: unless-stopped
 
   kafka:
-    image: apache/kafka:4.2.1
+    image: apache/kafka:4.4.0
     environment:
       KAFKA_NODE_ID: "1"
       KAFKA_PROCESS_ROLES: broker,controller

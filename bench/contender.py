@@ -19,7 +19,7 @@ class Servers:
     brokers: str
 
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str]) -> "Servers":
+    def from_environment(cls, environment: Mapping[str, str]) -> Servers:
         return cls(environment["LAPSE_DATABASE_URL"], environment["LAPSE_KAFKA_BROKERS"])
 
 

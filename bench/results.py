@@ -53,7 +53,7 @@ class Results(msgspec.Struct):
     works: dict[str, WorkResults] = {}
 
     @classmethod
-    def read(cls, path: Path) -> "Results":
+    def read(cls, path: Path) -> Results:
         return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
 
     def write(self, path: Path) -> None:

@@ -1,5 +1,5 @@
 # One image for every role. From the repository's root: docker build -f ops/Dockerfile -t lapse .
-FROM python:3.12.11-slim-bookworm AS build
+FROM python:3.15-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY schemas schemas
@@ -10,7 +10,7 @@ COPY app app
 RUN python -m venv /opt/lapse \
     && /opt/lapse/bin/pip install --no-cache-dir --only-binary :all: -c constraints.txt ".[registry]"
 
-FROM python:3.12.11-slim-bookworm
+FROM python:3.15-slim
 COPY --from=build /opt/lapse /opt/lapse
 ENV PATH=/opt/lapse/bin:$PATH PYTHONUNBUFFERED=1 LAPSE_HTTP_HOST=0.0.0.0 LAPSE_HTTP_PORT=8480
 # LAPSE_APP is imported from here.

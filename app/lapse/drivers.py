@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
+lazy from sqlalchemy import text
+
 from lapse_schemas.errors import Invalid, Mistake
 from lapse_schemas.namespace import DEFAULT, in_namespace
 
@@ -64,8 +66,6 @@ def _fetch(conn: Any, sql: str, arguments: tuple[object, ...]) -> Any:
         return conn.fetchval(sql, *arguments)
     named = {f"p{place}": argument for place, argument in enumerate(arguments, 1)}
     if hasattr(conn, "scalar"):
-        from sqlalchemy import text
-
         return conn.scalar(text(re.sub(r"\$(\d)", r"(:p\1)", sql)), named)
     if not hasattr(conn, "cursor"):
         raise TypeError(

@@ -21,6 +21,7 @@ from lapse_runtime.loops import task_group
 from lapse_schemas.settings import Settings
 from lapse_worker.handlers.loading import load_app
 from lapse_worker.worker import Worker
+lazy from lapse.web import web_app, web_app_on_demand
 
 Role = Literal["producer", "worker", "api", "standalone"]
 Part = Callable[[], Coroutine[Any, Any, object]]
@@ -83,6 +84,4 @@ def _parts(node: Node, role: Role) -> list[Part]:
 def _web(node: Node, role: Role) -> ASGIApp | None:
     if role not in ("api", "standalone"):
         return None
-    from lapse.web import web_app, web_app_on_demand
-
     return web_app(node) if role == "api" else web_app_on_demand(node)

@@ -6,11 +6,13 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Transaction
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
+lazy from sqlalchemy.ext.asyncio import AsyncSession
 
 from lapse.service import jobs
 from lapse.service.jobs import Handler, refuse_unfinished, url_for
 from lapse.timers import cancel_timer, cancel_timers, set_timer, set_timers
 from lapse_schemas.firing import Firing, GiveUp
+lazy from lapse_worker.handlers.threads import in_thread
 
 __all__ = ["Jobs", "cancel_timer", "cancel_timers", "set_timer", "set_timers"]
 
@@ -35,8 +37,6 @@ class Jobs(jobs.Jobs):
         if not (self.is_async or isinstance(engine, Engine)) or engine.name != "postgresql":
             raise TypeError("Jobs takes an Engine or an AsyncEngine for PostgreSQL.")
         if self.is_async:
-            from sqlalchemy.ext.asyncio import AsyncSession
-
             sessions = sessions or AsyncSession
         self.engine = engine
         self._sessions = sessions or Session
@@ -48,8 +48,6 @@ class Jobs(jobs.Jobs):
         return url_for(url.database or "", options)
 
     async def attempt(self, handler: Handler, firing: Firing, token: str) -> None:
-        from lapse_worker.handlers.threads import in_thread
-
         if self.is_async:
             await self._attempt_async(handler, firing, token)
         else:

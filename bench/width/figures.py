@@ -16,7 +16,7 @@ class Figure(msgspec.Struct, omit_defaults=True):
     reference: str = ""
     reference_value: float | None = None
 
-    def against(self, reference: str, value: float) -> "Figure":
+    def against(self, reference: str, value: float) -> Figure:
         return Figure(self.what, self.value, self.unit, reference, value)
 
     def cells(self) -> list[str]:
@@ -44,7 +44,7 @@ class Results(msgspec.Struct):
     scenarios: dict[str, Outcome] = {}
 
     @classmethod
-    def read(cls, path: Path) -> "Results":
+    def read(cls, path: Path) -> Results:
         return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
 
     def write(self, path: Path) -> None:

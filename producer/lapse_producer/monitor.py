@@ -128,7 +128,7 @@ async def _read_source(
             await session.execute(_SETTINGS)
             [(count, oldest)] = await session.connection.fetch(sql.overdue, MOST_COUNTED)
         dues = await _by_kind_of_work(node, sql, oldest, changed_at) if oldest else {}
-    except (asyncpg.PostgresError, TimeoutError):
+    except asyncpg.PostgresError, TimeoutError:
         if node.heartbeat.problem():  # the server is at fault, not the source
             raise
         return [Reading(READABLE, (label,), 0)]

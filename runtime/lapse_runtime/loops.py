@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import asyncpg
 from aiokafka.errors import KafkaConnectionError, KafkaError
@@ -13,8 +13,6 @@ from lapse_runtime import metrics
 from lapse_runtime.logs import Throttle, log
 from lapse_runtime.postgres import errors
 from lapse_schemas.errors import LapseError
-
-T = TypeVar("T")
 
 LONGEST_PAUSE = 1.0
 CLEAN_UP = 4.0  # how long a cancelled loop may take before it is cancelled again
@@ -43,12 +41,6 @@ async def repeat(
                 log.info("recovered", loop=name)
             failures, reported = 0, False
             await asyncio.sleep(rest if asked is None else asked)
-
-
-async def within(seconds: float, work: Awaitable[T]) -> T:
-    """`asyncio.wait_for`, without its way of swallowing a cancellation in Python 3.11."""
-    async with asyncio.timeout(seconds):
-        return await work
 
 
 def ignore_abandoned_requests() -> None:
@@ -86,7 +78,7 @@ async def running(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
 
 
 def _cancel_again_later(task: asyncio.Task[Any]) -> None:
-    """Libraries can swallow a cancellation, as Python 3.11's own `wait_for` does in a race."""
+    """A library, or a handler, can swallow a cancellation."""
 
     def again() -> None:
         if task.cancel():
@@ -111,7 +103,7 @@ class Signal:
         self._event.clear()
 
 
-async def once_reachable(server: str, use: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def once_reachable[T](server: str, use: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Try until a server that is starting answers. A refused login is not waited out."""
     give_up_at, throttle = time.monotonic() + seconds, Throttle(10)
     while True:

@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+
+lazy from opentelemetry import context, trace
+lazy from opentelemetry.trace import Span
+lazy from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from lapse_schemas.firing import Origin, Veto
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
 
 _HEADER = "traceparent"
 # The `traceparent` of each attempt's span that is open in this task, by firing id.
@@ -31,8 +32,6 @@ class Traced(Protocol):
 def is_on() -> bool:
     if "opentelemetry.trace" not in sys.modules:
         return False
-    from opentelemetry import trace
-
     placeholders = trace.ProxyTracerProvider, trace.NoOpTracerProvider
     return not isinstance(trace.get_tracer_provider(), placeholders)
 
@@ -55,8 +54,6 @@ def attempt_spans(action: str, firings: Sequence[Traced]) -> Iterator[list[objec
 
     An error fails them all. To fail only some, put each one's result in the list that is yielded.
     """
-    from opentelemetry import trace
-
     spans = [_start(action, firing) for firing in firings]
     ids = [firing.firing_id for firing in firings]
     opened = _open.set(dict(zip(ids, map(_traceparent, spans), strict=True)))
@@ -79,11 +76,8 @@ def attempt_spans(action: str, firings: Sequence[Traced]) -> Iterator[list[objec
             span.end()
 
 
-def _start(action: str, firing: Traced) -> "Span":
+def _start(action: str, firing: Traced) -> Span:
     """It starts a trace of its own, since a timer may fire months after the request that set it."""
-    from opentelemetry import context, trace
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
     carried = TraceContextTextMapPropagator().extract({_HEADER: firing.traceparent or ""})
     setter = trace.get_current_span(carried).get_span_context()
     return trace.get_tracer("lapse").start_span(
@@ -101,7 +95,7 @@ def _start(action: str, firing: Traced) -> "Span":
     )
 
 
-def _traceparent(span: "Span") -> str | None:
+def _traceparent(span: Span) -> str | None:
     ids = span.get_span_context()
     if not ids.is_valid:
         return None

@@ -77,3 +77,15 @@ async def test_fire_keeps_or_undoes_a_transactional_handler_as_a_worker_would(da
         assert await db.fetchval("SELECT array_agg(key) FROM done") == ["1"]
     with pytest.raises(TypeError, match="Pass db="):
         await fire(app, "divide")
+
+
+def test_a_handler_may_be_annotated_with_names_that_only_a_type_checker_imports():
+    app = lapse.App()
+
+    @app.action("a", transactional=True)
+    async def handler(firing: lapse.Firing, db: Connection) -> None: ...  # noqa: F821
+
+    @app.on("gave_up")
+    def hook(firing: Firing, error): ...  # noqa: F821
+
+    assert list(app.handlers) == ["a"] and len(app.hooks) == 1

@@ -110,7 +110,7 @@ def main():
     is_clean = False
     try:
         is_clean = uvloop.run(play_all(directory, arguments))
-    except (KeyboardInterrupt, asyncio.CancelledError):
+    except KeyboardInterrupt, asyncio.CancelledError:
         print("Interrupted.")
     if is_clean and not arguments.keep:
         shutil.rmtree(directory)

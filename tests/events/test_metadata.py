@@ -47,7 +47,7 @@ async def test_places_are_kept_without_topic_ids_and_when_a_broker_gains_them(
 
 
 async def test_an_authority_made_by_plain_openssl_is_trusted(tmp_path, monkeypatch):
-    """It has no key usage extension, which Python 3.13 and later ask for by default."""
+    """It has no key usage extension, which Python asks for by default."""
 
     def as_strict_as_python_3_13(usual=ssl.create_default_context):
         context = usual()

@@ -268,7 +268,8 @@ def test_compiled_expressions_agree_with_the_library():
 
 
 ODD_VALUES = [None, True, -1, 1.5, 1e308, 10**400, "", "\0", "\ud800", "9" * 30, "é" * 600, [], {}]
-ODD_BYTES = [b"\xff", b"\0", b"\\u0000", b"\\ud83d", b"[" * 3_000, b'"', b"1e999", b"9" * 5_000]
+ODD_BYTES = [b"\xff", b"\0", b"\\u0000", b"\\ud83d", b'"', b"1e999", b"9" * 5_000]
+ODD_BYTES += [b"[" * 3_000, b"[" * 200_000]  # past Python's own recursion limit, and past its stack
 
 
 def mutated(rng, value):

@@ -11,7 +11,7 @@ from lapse_runtime.channel import Inlet
 from lapse_runtime.fleet.clock import SECOND
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.logs import Throttle, log
-from lapse_runtime.loops import Signal, repeat, running, task_group, within
+from lapse_runtime.loops import Signal, repeat, running, task_group
 from lapse_runtime.store import fleet
 from lapse_runtime.store.catalog import register_handlers, register_vetoes
 from lapse_schemas import hints
@@ -96,7 +96,7 @@ class Worker:
                 loop.cancel()
             await self._drain()
             with suppress(Exception):  # if they stay, a few firings run alone once
-                await within(1, self._starts.flush())
+                await asyncio.wait_for(self._starts.flush(), 1)
 
     async def _announce_handlers(self) -> None:
         async def announce() -> None:
@@ -115,7 +115,7 @@ class Worker:
             return None
         try:
             batch = hints.decode(message)
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
+        except msgspec.DecodeError, RecursionError, UnicodeError:
             return self._reject("unreadable")
         if reason := self._objection(batch):
             return self._reject(reason)
@@ -137,7 +137,7 @@ class Worker:
         source = self._node.catalog.sources.get(SourceId(batch.kind, batch.name))
         try:
             return hints.decode_keys(batch, source.key_type) if source else []
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             metrics.REJECTED.labels("unreadable").inc()
             return []
 

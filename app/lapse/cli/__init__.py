@@ -1,4 +1,4 @@
-"""The `lapse` command. Commands import what they need when they run, to start quickly."""
+"""The `lapse` command. Its imports are lazy where they are slow, so that it starts quickly."""
 
 import sys
 

@@ -16,14 +16,17 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import LapseError
+lazy from lapse.operations.expiries import list_expiries
+lazy from lapse.operations.paging import whole
+lazy from lapse.operations.reports import runs as run_reports
+lazy from lapse.operations.reports.changes import list_changes
+lazy from lapse.operations.reports.overview import overview as read_overview
 
 
 @cli.command()
 def overview(as_json: AsJson = False) -> None:
     """Show what needs attention, and what is coming in the next hours."""
-    from lapse.operations.reports.overview import overview
-
-    found = with_database(overview)
+    found = with_database(read_overview)
     if as_json:
         return print_json(found)
     print_table(
@@ -43,9 +46,6 @@ def overview(as_json: AsJson = False) -> None:
 @cli.command()
 def expiries(as_json: AsJson = False) -> None:
     """List the expiries."""
-    from lapse.operations.expiries import list_expiries
-    from lapse.operations.paging import whole
-
     page = whole(with_database(list_expiries))
     columns = "name table deadline enabled overdue parked problem"
     print_page("Expiries", page, columns, as_json)
@@ -64,10 +64,8 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List batches of firings, newest first."""
-    from lapse.operations.reports import runs
-
     if run_id:
-        run = with_database(lambda db: runs.get_run(db, run_id))
+        run = with_database(lambda db: run_reports.get_run(db, run_id))
         if as_json:
             return print_json(run)
         return print_table(
@@ -75,10 +73,12 @@ def runs(
             ["key", "due", "late", "took"],
             [(f.key, f.due_at, f.lateness_seconds, f.duration_seconds) for f in run.firings],
         )
-    wanted = next((known for known in runs.OUTCOMES if known == (outcome or "").lower()), None)
+    wanted = next(
+        (known for known in run_reports.OUTCOMES if known == (outcome or "").lower()), None
+    )
     if outcome and not wanted:
-        raise LapseError(f"--outcome must be one of: {', '.join(runs.OUTCOMES)}.")
-    page = with_database(lambda db: runs.list_runs(db, name, wanted, cursor, limit, key))
+        raise LapseError(f"--outcome must be one of: {', '.join(run_reports.OUTCOMES)}.")
+    page = with_database(lambda db: run_reports.list_runs(db, name, wanted, cursor, limit, key))
     return print_page(
         "Runs", page, "id started_at name outcome size lateness_seconds error", as_json
     )
@@ -93,7 +93,5 @@ def changes(
     as_json: AsJson = False,
 ) -> None:
     """Show who changed what, newest first."""
-    from lapse.operations.reports.changes import list_changes
-
     page = with_database(lambda db: list_changes(db, subject, cursor, limit, search))
     print_page("Changes", page, "at actor via verb subject summary", as_json)

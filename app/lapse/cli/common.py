@@ -6,18 +6,26 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any
+lazy import asyncio
 
 import typer
+lazy import asyncpg
+lazy import msgspec
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
 
 from lapse_schemas.errors import LapseError, Unavailable
+lazy from lapse.operations.definitions.stored import Actor
+lazy from lapse.operations.json_output import to_json
+lazy from lapse.operations.paging import Page
+lazy from lapse_runtime.postgres import errors
+lazy from lapse_runtime.postgres.migrate import require_schema
+lazy from lapse_runtime.postgres.pool import Database
+lazy from lapse_schemas import payloads
+lazy from lapse_schemas.settings import Settings
 
-if TYPE_CHECKING:
-    from lapse.operations.definitions.stored import Actor
-    from lapse.operations.paging import Page
-    from lapse_runtime.postgres.pool import Database
-
-Result = TypeVar("Result")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=1, max=10_000)]
 Cursor = Annotated[str | None, typer.Option(help="From the page before.")]
@@ -49,18 +57,9 @@ def _options(
     """
 
 
-def with_database(
-    operation: Callable[["Database"], Awaitable[Result]], *, migrated: bool = True
+def with_database[Result](
+    operation: Callable[[Database], Awaitable[Result]], *, migrated: bool = True
 ) -> Result:
-    import asyncio
-
-    import asyncpg
-
-    from lapse_runtime.postgres import errors
-    from lapse_runtime.postgres.migrate import require_schema
-    from lapse_runtime.postgres.pool import Database
-    from lapse_schemas.settings import Settings
-
     async def run() -> Result:
         async with Database(Settings.load()) as db:
             if migrated:
@@ -80,17 +79,11 @@ def with_database(
         raise
 
 
-def actor(via: str = "cli") -> "Actor":
-    from lapse.operations.definitions.stored import Actor
-
+def actor(via: str = "cli") -> Actor:
     return Actor(os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}", via)
 
 
 def json_option(name: str, text: str) -> object:
-    import msgspec
-
-    from lapse_schemas import payloads
-
     try:
         return payloads.decode(text)
     except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
@@ -111,8 +104,6 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    from lapse.operations.json_output import to_json
-
     print(to_json(value, indent=2))
 
 
@@ -123,7 +114,7 @@ def confirm(as_json: bool, result: object, sentence: str) -> None:
         say(sentence)
 
 
-def print_page(title: str, page: "Page[Any]", columns: str, as_json: bool) -> None:
+def print_page(title: str, page: Page[Any], columns: str, as_json: bool) -> None:
     """`columns` names the items' attributes, with spaces between."""
     if as_json:
         return print_json(page)
@@ -136,10 +127,6 @@ def print_page(title: str, page: "Page[Any]", columns: str, as_json: bool) -> No
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=None, header_style="dim")
     for row in rows:
@@ -153,8 +140,6 @@ def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S %Z}"
     if isinstance(value, dict | list):
-        from lapse.operations.json_output import to_json
-
         return to_json(value, indent=0)
     if isinstance(value, float):
         return f"{value:.3f}"

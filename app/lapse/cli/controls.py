@@ -1,6 +1,6 @@
 """Pausing and resuming."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,8 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import LapseError
-
-if TYPE_CHECKING:
-    from lapse_schemas.definitions import Ref
+lazy from lapse.operations.definitions import edits
+lazy from lapse_schemas.definitions import Ref
 
 Name = Annotated[str | None, typer.Argument(help="An expiry, a schedule or an action.")]
 Group = Annotated[str | None, typer.Option(help="Every schedule of this group instead.")]
@@ -33,8 +32,6 @@ def resume(name: Name = None, group: Group = None, as_json: AsJson = False) -> N
 
 
 def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool) -> None:
-    from lapse.operations.definitions import edits
-
     verb = "resumed" if enabled else "paused"
     if name and not group:
         ref = with_database(lambda db: edits.set_enabled(db, name, enabled, actor()))
@@ -50,6 +47,6 @@ def _switch(name: str | None, group: str | None, as_json: bool, *, enabled: bool
     return confirm(as_json, result, sentence)
 
 
-def _schedules(refs: list["Ref"]) -> str:
+def _schedules(refs: list[Ref]) -> str:
     names = ", ".join(ref.name for ref in refs[:10]) + (", ..." if len(refs) > 10 else "")
     return f"{len(refs):,} schedule{'s' * (len(refs) != 1)}" + (f" ({names})" if refs else "")

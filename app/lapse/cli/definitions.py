@@ -5,7 +5,7 @@ import os
 import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import typer
@@ -13,10 +13,14 @@ import typer
 from lapse.cli.common import AsJson, actor, cli, confirm, print_json, say, with_database
 from lapse_schemas import cron, limits, payloads
 from lapse_schemas.errors import Invalid, LapseError, did_you_mean
-
-if TYPE_CHECKING:
-    from lapse.operations.definitions.apply import Applied
-    from lapse_runtime.postgres.pool import Database
+lazy from lapse.operations.definitions import apply as applying
+lazy from lapse.operations.definitions import owners
+lazy from lapse.operations.definitions.apply import Applied
+lazy from lapse.operations.definitions.backlog import Due
+lazy from lapse.operations.definitions.removal import removal_script
+lazy from lapse_runtime.postgres.pool import Database
+lazy from lapse_schemas.definitions.file import read_definitions
+lazy from lapse_worker.handlers.loading import load_app
 
 DefinitionFiles = Annotated[
     list[Path],
@@ -53,13 +57,10 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Check definitions against the database, show the difference, and store all or nothing."""
-    from lapse.operations.definitions import apply as applying
-    from lapse_worker.handlers.loading import load_app
-
     contents = _read(files)
     options = applying.Options(dry_run, prune, create_indexes, prefer, accept_backlog or ())
 
-    async def run(db: "Database") -> list["Applied"]:
+    async def run(db: Database) -> list[Applied]:
         app = load_app(db.settings.app)
         handlers, vetoes = app.announced(), app.vetoes()
         try:
@@ -82,9 +83,6 @@ def apply(
 @cli.command()
 def check(files: DefinitionFiles, as_json: AsJson = False) -> None:
     """Check all that can be checked without a database, as in CI."""
-    from lapse_schemas.definitions.file import read_definitions
-    from lapse_worker.handlers.loading import load_app
-
     file = read_definitions(_read(files), os.environ)
     if file.mistakes:
         raise Invalid(*file.mistakes)
@@ -110,8 +108,6 @@ def transfer(
     as_json: AsJson = False,
 ) -> None:
     """Hand definitions over to another owner, whose files may then change and prune them."""
-    from lapse.operations.definitions import owners
-
     if bool(names) == bool(all_of):
         raise LapseError("Give either the names of definitions, or --from.")
     refs = with_database(lambda db: owners.transfer(db, names or [], to, actor(), all_of=all_of))
@@ -122,8 +118,6 @@ def transfer(
 @cli.command()
 def uninstall() -> None:
     """Print the SQL that removes Lapse from the database, with its indexes. Changes nothing."""
-    from lapse.operations.definitions.removal import removal_script
-
     print(with_database(removal_script, migrated=False))
 
 
@@ -145,9 +139,7 @@ def _announce(statement: str) -> None:
     typer.echo(f"Running {statement}", err=True)
 
 
-def _print_applied(applied: "Applied", dry_run: bool) -> None:
-    from lapse.operations.definitions.backlog import Due
-
+def _print_applied(applied: Applied, dry_run: bool) -> None:
     sql = applied.sql if dry_run else None
     if applied.outcome == "unchanged" and not (sql or applied.notes or applied.overdue):
         return

@@ -2,7 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import logging
 
 import typer
 
@@ -19,11 +20,14 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import Invalid, LapseError
-
-if TYPE_CHECKING:
-    from lapse.operations.dead_letters import Selection
-    from lapse.operations.subscriptions import Trial
-    from lapse_runtime.postgres.pool import Database
+lazy from lapse.cli.definitions import _read
+lazy from lapse.operations import dead_letters as letters
+lazy from lapse.operations import subscriptions as subscribing
+lazy from lapse.operations.dead_letters import Selection, list_letters
+lazy from lapse.operations.paging import whole
+lazy from lapse.operations.subscriptions import Trial, list_subscriptions
+lazy from lapse_runtime.postgres.pool import Database
+lazy from lapse_schemas.definitions.file import read_definitions
 
 _NAME = "A subscription, or `commands`."
 Name = Annotated[str, typer.Argument(help=_NAME)]
@@ -39,9 +43,6 @@ cli.add_typer(dead_letter, name="dead-letter")
 @cli.command()
 def subscriptions(as_json: AsJson = False) -> None:
     """Show how far each subscription has read, and what came of its records."""
-    from lapse.operations.paging import whole
-    from lapse.operations.subscriptions import list_subscriptions
-
     columns = "definition paused read_until records matched dead_letters lost"
     print_page("Subscriptions", whole(with_database(list_subscriptions)), columns, as_json)
 
@@ -57,21 +58,15 @@ def try_out(
     as_json: AsJson = False,
 ) -> None:
     """Show what a subscription would do with its topics' latest records. Changes nothing."""
-    import logging
 
-    from lapse.cli.definitions import _read
-    from lapse.operations import subscriptions
-    from lapse.operations.paging import whole
-    from lapse_schemas.definitions.file import read_definitions
-
-    async def run(db: "Database") -> list["Trial"]:
+    async def run(db: Database) -> list[Trial]:
         if not files:
-            _, reading = await subscriptions.find(db, name)
+            _, reading = await subscribing.find(db, name)
         elif (file := read_definitions(_read(files), os.environ)).mistakes:
             raise Invalid(*file.mistakes)
         else:
-            _, reading = subscriptions.choose(subscriptions.among(file.definitions), name)
-        return await subscriptions.try_out(db.settings, reading, last)
+            _, reading = subscribing.choose(subscribing.among(file.definitions), name)
+        return await subscribing.try_out(db.settings, reading, last)
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # our own error says it better
     trials = with_database(run, migrated=not files)
@@ -89,9 +84,7 @@ def try_out(
 @cli.command()
 def acknowledge(name: Name, as_json: AsJson = False) -> None:
     """Stop reporting that a subscription has lost records, or that it matches none."""
-    from lapse.operations import subscriptions
-
-    definition = with_database(lambda db: subscriptions.acknowledge(db, name, actor()))
+    definition = with_database(lambda db: subscribing.acknowledge(db, name, actor()))
     confirm(as_json, {"acknowledged": definition}, f"Acknowledged {definition}.")
 
 
@@ -100,8 +93,6 @@ def dead_letters(
     name: AnyName = None, limit: Limit = 50, cursor: IdCursor = None, as_json: AsJson = False
 ) -> None:
     """List the records that could not be used, newest first. --json has their values."""
-    from lapse.operations.dead_letters import Selection, list_letters
-
     page = with_database(lambda db: list_letters(db, Selection(name=name), cursor, limit))
     columns = "id refused_at definition topic partition offset reason detail"
     print_page("Dead letters", page, columns, as_json)
@@ -112,10 +103,8 @@ def replay(
     name: AnyName = None, ids: Ids = None, all: All = False, as_json: AsJson = False
 ) -> None:
     """Read dead letters again, as their definitions now say."""
-    from lapse.operations import dead_letters
-
     selection = _selection(name, ids, all)
-    result = with_database(lambda db: dead_letters.replay(db, selection, actor()))
+    result = with_database(lambda db: letters.replay(db, selection, actor()))
     counts = f"Read {result.read:,}, passed over {result.passed_over:,}"
     confirm(as_json, result, f"{counts}, and refused {result.refused:,} again.")
 
@@ -125,16 +114,12 @@ def discard(
     name: AnyName = None, ids: Ids = None, all: All = False, as_json: AsJson = False
 ) -> None:
     """Forget dead letters. Their copies on the dead-letter topic stay."""
-    from lapse.operations import dead_letters
-
     selection = _selection(name, ids, all)
-    count = with_database(lambda db: dead_letters.discard(db, selection, actor()))
+    count = with_database(lambda db: letters.discard(db, selection, actor()))
     confirm(as_json, {"discarded": count}, f"Discarded {count:,}.")
 
 
-def _selection(name: str | None, ids: list[int] | None, all: bool) -> "Selection":
-    from lapse.operations.dead_letters import Selection
-
+def _selection(name: str | None, ids: list[int] | None, all: bool) -> Selection:
     if not (name or ids or all):
         raise LapseError("Say which: a subscription's name, `commands`, --id or --all.")
     return Selection(ids or None, name)

@@ -2,16 +2,25 @@
 
 import logging
 import textwrap
-from typing import TYPE_CHECKING
+lazy import os
+lazy import ssl
+lazy import sys
 
 import typer
+lazy from aiokafka.errors import KafkaError
 
 from lapse.cli.common import AsJson, cli, print_json, say, with_database
 from lapse_schemas.errors import LapseError, Unavailable
-
-if TYPE_CHECKING:
-    from lapse.roles import Role
-    from lapse_runtime.postgres.pool import Database
+lazy from lapse import roles
+lazy from lapse.operations.reports.doctor import examine
+lazy from lapse.roles import Role
+lazy from lapse_runtime import kafka, logs
+lazy from lapse_runtime.loops import once_reachable
+lazy from lapse_runtime.postgres import errors
+lazy from lapse_runtime.postgres.migrate import migrate as migrate_schema
+lazy from lapse_runtime.postgres.pool import Database
+lazy from lapse_schemas.migrations import VERSION
+lazy from lapse_schemas.settings import Settings
 
 SERVER_WAIT = 30
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -23,22 +32,12 @@ def migrate() -> None:
     with_database(_migrate, migrated=False)
 
 
-async def _migrate(db: "Database") -> None:
-    import ssl
-
-    from aiokafka.errors import KafkaError
-
-    from lapse_runtime import kafka, logs
-    from lapse_runtime.loops import once_reachable
-    from lapse_runtime.postgres import errors
-    from lapse_runtime.postgres.migrate import migrate
-    from lapse_schemas.migrations import VERSION
-
+async def _migrate(db: Database) -> None:
     logs.configure(db.settings, "migrate")
 
     async def migrate_if_trusted() -> int:
         try:
-            return await migrate(db)
+            return await migrate_schema(db)
         except ssl.SSLCertVerificationError as error:  # an OSError that waiting would not mend
             raise Unavailable(
                 f"PostgreSQL's certificate is not trusted: {error.verify_message}. "
@@ -62,8 +61,6 @@ async def _migrate(db: "Database") -> None:
 @cli.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check the servers, grants, indexes and fleet, and name each cure. Exits 1 on a problem."""
-    from lapse.operations.reports.doctor import examine
-
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # the findings say it better
     results = with_database(examine, migrated=False)
     if as_json:
@@ -100,19 +97,13 @@ def standalone() -> None:
     _run("standalone")
 
 
-def _run(role: "Role") -> None:
-    import os
-    import sys
-
+def _run(role: Role) -> None:
     try:
         import uvloop
     except ImportError:  # it is not installed there, so that `import lapse` can be
         raise LapseError(
             f"`lapse {role}` needs CPython on Linux or macOS. Use WSL or Docker."
         ) from None
-
-    from lapse import roles
-    from lapse_schemas.settings import Settings
 
     uvloop.run(roles.run(Settings.load(), role))
     sys.stdout.flush()

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from lapse.cli.common import AsJson, actor, cli, confirm, with_database
+lazy from lapse.operations.forgetting import forget as forget_name
 
 
 @cli.command()
@@ -16,8 +17,8 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Forget a handler or a veto that has been removed from the code."""
-    from lapse.operations.forgetting import forget
-
-    cancelled = with_database(lambda db: forget(db, name, actor(), cancel_timers=cancel_timers))
+    cancelled = with_database(
+        lambda db: forget_name(db, name, actor(), cancel_timers=cancel_timers)
+    )
     also = f" {cancelled:,} timers were cancelled." if cancelled else ""
     confirm(as_json, {"forgotten": name, "cancelled": cancelled}, f"Forgot {name}.{also}")

@@ -3,14 +3,16 @@
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from lapse.cli.common import cli, say, with_database
-
-if TYPE_CHECKING:
-    from lapse_runtime.postgres.pool import Database
+lazy from lapse.demo.shop import set_up, trade
+lazy from lapse.demo.show import run_demo
+lazy from lapse.dev import serve
+lazy from lapse_runtime import logs
+lazy from lapse_runtime.postgres.pool import Database
 
 
 @cli.command()
@@ -18,8 +20,6 @@ def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Keep running until Ctrl-C.")] = False,
 ) -> None:
     """Run a sample shop on private servers, kill a worker, and check that all was done once."""
-    from lapse.demo.show import run_demo
-
     _treat_stop_signals_as_ctrl_c()
     run_demo(keep=keep)
 
@@ -35,10 +35,7 @@ def shop() -> None:
         with_database(_keep_shop)
 
 
-async def _keep_shop(db: "Database") -> None:
-    from lapse.demo.shop import set_up, trade
-    from lapse_runtime import logs
-
+async def _keep_shop(db: Database) -> None:
     logs.configure(db.settings, "shop")
     await set_up(db)
     say("The shop is open.")
@@ -50,8 +47,6 @@ def dev(
     directory: Annotated[Path, typer.Option("--dir", help="Where the servers keep their data.")],
 ) -> None:
     """Run a private PostgreSQL and Kafka until stopped. When ready, writes DIR/env."""
-    from lapse.dev import serve
-
     serve(directory)
 
 

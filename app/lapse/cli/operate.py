@@ -1,6 +1,6 @@
 """Looking at a running installation, and steering it."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,9 +17,12 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import LapseError
-
-if TYPE_CHECKING:
-    from lapse.operations.failures import Selection
+lazy from lapse.operations import failures as parked
+lazy from lapse.operations import searching
+lazy from lapse.operations.failures import Selection, list_failures
+lazy from lapse.operations.reports.attention import concerns
+lazy from lapse.operations.reports.explain import explain as explain_key
+lazy from lapse.operations.reports.status import status as read_status
 
 Ids = Annotated[
     list[int] | None, typer.Argument(min=1, max=2**63 - 1, help="From `lapse failures`.")
@@ -35,10 +38,7 @@ Every = Annotated[bool, typer.Option("--all", help="Every failure.")]
 @cli.command()
 def status(as_json: AsJson = False) -> None:
     """Show the instances, and what is overdue, paused, parked or broken."""
-    from lapse.operations.reports.attention import concerns
-    from lapse.operations.reports.status import status
-
-    report = with_database(status)
+    report = with_database(read_status)
     if as_json:
         return print_json(report)
     print_table(
@@ -87,9 +87,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say why a row, timer or schedule has or has not fired."""
-    from lapse.operations.reports.explain import explain
-
-    found = with_database(lambda db: explain(db, name, key, zone))
+    found = with_database(lambda db: explain_key(db, name, key, zone))
     if as_json:
         return print_json(found)
     say(f"{found.definition} {found.key}: {found.state}")
@@ -117,9 +115,6 @@ def failures(
     as_json: AsJson = False,
 ) -> None:
     """List parked firings, newest first."""
-    from lapse.operations import searching
-    from lapse.operations.failures import Selection, list_failures
-
     selection = Selection(name=name, action=action)
     page = with_database(lambda db: list_failures(db, selection, cursor, limit))
     if as_json:
@@ -147,10 +142,8 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Try parked firings again."""
-    from lapse.operations import failures
-
     selection = _selection(ids, name, action, every, up_to)
-    result = with_database(lambda db: failures.retry(db, selection, actor()))
+    result = with_database(lambda db: parked.retry(db, selection, actor()))
     confirm(as_json, result.model_dump(exclude_defaults=True), str(result))
 
 
@@ -164,18 +157,14 @@ def discard(
     as_json: AsJson = False,
 ) -> None:
     """Give parked firings up for good."""
-    from lapse.operations import failures
-
     selection = _selection(ids, name, action, every, up_to)
-    count = with_database(lambda db: failures.discard(db, selection, actor()))
+    count = with_database(lambda db: parked.discard(db, selection, actor()))
     confirm(as_json, {"discarded": count}, f"{count:,} discarded.")
 
 
 def _selection(
     ids: list[int] | None, name: str | None, action: str | None, every: bool, up_to: int | None
-) -> "Selection":
-    from lapse.operations.failures import Selection
-
+) -> Selection:
     if not (ids or (name or "").strip() or action or every):
         raise LapseError("Say which failures: their ids, --name NAME, --action NAME, or --all.")
     return Selection(ids=ids or None, name=name, action=action or None, up_to=up_to)

@@ -3,16 +3,22 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy import asyncpg
+lazy from pydantic import SecretStr, ValidationError
 
 from lapse.cli.common import cli, complain, printable
 from lapse_schemas.errors import Invalid, LapseError, Unavailable
-
-if TYPE_CHECKING:
-    from lapse.operations.quartz.tables import Scheduler
-    from lapse_schemas.settings import Settings
+lazy from lapse.operations.quartz import tables
+lazy from lapse.operations.quartz.tables import Scheduler
+lazy from lapse_runtime.postgres import errors
+lazy from lapse_runtime.postgres.pool import Database
+lazy from lapse_schemas.settings import Settings, variable
+lazy from lapse_schemas.validation import describe
+lazy from lapse_schemas.zones import parse_zone
 
 importing = typer.Typer(no_args_is_help=True, help="Read another scheduler's jobs.")
 cli.add_typer(importing, name="import")
@@ -65,8 +71,6 @@ def quartz(
 
 
 def _renamed_zone(option: str) -> tuple[str, str]:
-    from lapse_schemas.zones import parse_zone
-
     old, equals, new = option.partition("=")
     if not equals:
         raise LapseError("--zone takes Quartz's name and the new one: GMT+09:00=Asia/Seoul.")
@@ -76,12 +80,7 @@ def _renamed_zone(option: str) -> tuple[str, str]:
         raise LapseError(f"--zone: {error}.") from None
 
 
-def _settings(url: str) -> "Settings":
-    from pydantic import SecretStr, ValidationError
-
-    from lapse_schemas.settings import Settings, variable
-    from lapse_schemas.validation import describe
-
+def _settings(url: str) -> Settings:
     url = re.sub(r"(?<=[?&])currentSchema=", "search_path=", url)
     try:  # Lapse's own password must not be sent to another server
         return Settings(database_url=SecretStr(url), database_password=None)
@@ -91,16 +90,8 @@ def _settings(url: str) -> "Settings":
         raise LapseError(f"{subject} {problem}") from None
 
 
-def _read(settings: "Settings", prefix: str, scheduler: str | None) -> "Scheduler":
-    import asyncio
-
-    import asyncpg
-
-    from lapse.operations.quartz import tables
-    from lapse_runtime.postgres import errors
-    from lapse_runtime.postgres.pool import Database
-
-    async def read() -> "Scheduler":
+def _read(settings: Settings, prefix: str, scheduler: str | None) -> Scheduler:
+    async def read() -> Scheduler:
         async with Database(settings) as db:
             return await tables.read(db, prefix, scheduler)
 

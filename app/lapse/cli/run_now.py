@@ -1,15 +1,15 @@
 """Firing schedules by hand: now, or for slots in the past."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from lapse.cli.common import AsJson, actor, cli, confirm, print_json, say, with_database
 from lapse_schemas.errors import LapseError
-
-if TYPE_CHECKING:
-    from lapse.operations.backfills import Slots
+lazy from lapse.operations import backfills, schedules
+lazy from lapse.operations.backfills import Slots
+lazy from lapse.operations.definitions import schedule_edits
 
 
 @cli.command()
@@ -25,8 +25,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Fire a schedule now, once, besides its usual times. Or run its past slots."""
-    from lapse.operations import backfills
-
     if bool(name) == bool(group):
         raise LapseError("Give either a name or --group.")
     if not (start or end or cancel):
@@ -42,9 +40,6 @@ def run(
 
 
 def _run_now(name: str | None, group: str | None, as_json: bool) -> None:
-    from lapse.operations import schedules
-    from lapse.operations.definitions import schedule_edits
-
     if name:
         refs = [with_database(lambda db: schedule_edits.run_now(db, name, actor()))]
     else:
@@ -57,9 +52,7 @@ def _run_now(name: str | None, group: str | None, as_json: bool) -> None:
 
 
 def _backfill(name: str, start: str, end: str, yes: bool, as_json: bool) -> None:
-    from lapse.operations import backfills
-
-    def ask(**fields: object) -> "Slots":
+    def ask(**fields: object) -> Slots:
         request = backfills.Request.parse({"from": start, "to": end, **fields})
         return with_database(lambda db: backfills.backfill(db, name, request, actor()))
 

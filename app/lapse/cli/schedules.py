@@ -18,6 +18,11 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import LapseError
+lazy from lapse.operations import schedules as scheduling
+lazy from lapse.operations.definitions import schedule_edits
+lazy from lapse.operations.json_output import jsonable
+lazy from lapse.operations.schedules import get_schedule, list_schedules
+lazy from lapse_runtime.postgres.pool import Database
 
 schedule = typer.Typer(no_args_is_help=True, help="Show, set or delete one schedule.")
 cli.add_typer(schedule, name="schedule")
@@ -36,8 +41,6 @@ def schedules(
     as_json: AsJson = False,
 ) -> None:
     """List schedules, with their next and last run."""
-    from lapse.operations.schedules import list_schedules
-
     page = with_database(lambda db: list_schedules(db, search, group, cursor, limit))
     columns = "name group reading action enabled next_at last_at last_outcome"
     print_page("Schedules", page, columns, as_json)
@@ -46,9 +49,6 @@ def schedules(
 @schedule.command()
 def show(name: str, as_json: AsJson = False) -> None:
     """Show every field of a schedule."""
-    from lapse.operations.json_output import jsonable
-    from lapse.operations.schedules import get_schedule
-
     found = with_database(lambda db: get_schedule(db, name))
     if as_json:
         return print_json(found)
@@ -65,19 +65,15 @@ def set_fields(
     as_json: AsJson = False,
 ) -> None:
     """Change some fields of a schedule, or create it."""
-    from lapse.operations import schedules
-    from lapse.operations.definitions import schedule_edits
-    from lapse_runtime.postgres.pool import Database
-
     fields = dict(map(_assignment, assignments))
 
-    async def store(db: Database) -> schedules.StoredSchedule:
-        if await schedules.named_schedules(db, [name]):
+    async def store(db: Database) -> scheduling.StoredSchedule:
+        if await scheduling.named_schedules(db, [name]):
             await schedule_edits.patch_schedule(db, name, fields, actor(), revision)
         else:
             given = {field: value for field, value in fields.items() if value is not None}
             await schedule_edits.put_schedule(db, name, given, actor(), revision or 0)
-        return await schedules.get_schedule(db, name)
+        return await scheduling.get_schedule(db, name)
 
     stored = with_database(store)
     confirm(as_json, stored, f"schedule.{stored.name}: {stored.reading}.")
@@ -86,8 +82,6 @@ def set_fields(
 @schedule.command()
 def delete(name: str, revision: Revision = None, as_json: AsJson = False) -> None:
     """Delete a schedule. Applying the same file again does not bring it back."""
-    from lapse.operations.definitions import schedule_edits
-
     with_database(lambda db: schedule_edits.delete_schedule(db, name, actor(), revision))
     confirm(as_json, {"deleted": name}, f"Deleted {name}.")
 

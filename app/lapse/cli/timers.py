@@ -15,6 +15,9 @@ from lapse.cli.common import (
     print_page,
     with_database,
 )
+lazy from lapse.operations.json_output import to_json
+lazy from lapse.operations.timers import cancel_timer, get_timer, list_timers
+lazy from lapse.operations.timers import set_timer as store_timer
 
 timer = typer.Typer(no_args_is_help=True, help="Show, set or cancel one timer.")
 cli.add_typer(timer, name="timer")
@@ -29,8 +32,6 @@ def timers(
     as_json: AsJson = False,
 ) -> None:
     """List waiting timers: soonest first, or with --prefix, by key."""
-    from lapse.operations.timers import list_timers
-
     page = with_database(lambda db: list_timers(db, action, prefix, cursor, limit))
     print_page("Timers", page, "action key at attempt", as_json)
 
@@ -38,9 +39,6 @@ def timers(
 @timer.command()
 def show(action: str, key: str, as_json: AsJson = False) -> None:
     """Show a waiting timer."""
-    from lapse.operations.json_output import to_json
-    from lapse.operations.timers import get_timer
-
     found = with_database(lambda db: get_timer(db, action, key))
     payload = to_json(found.payload, indent=0)
     confirm(as_json, found, f"Due at {found.at.isoformat()}, with the payload {payload}.")
@@ -55,17 +53,13 @@ def set_timer(
     as_json: AsJson = False,
 ) -> None:
     """Set a timer, or move it."""
-    from lapse.operations.timers import set_timer
-
     fields = {"at": at, "payload": json_option("--payload", payload)}
-    found, is_new = with_database(lambda db: set_timer(db, action, key, fields, actor()))
+    found, is_new = with_database(lambda db: store_timer(db, action, key, fields, actor()))
     confirm(as_json, found, f"{'Set for' if is_new else 'Moved to'} {found.at.isoformat()}.")
 
 
 @timer.command()
 def cancel(action: str, key: str, as_json: AsJson = False) -> None:
     """Cancel a timer that has not been claimed yet."""
-    from lapse.operations.timers import cancel_timer
-
     with_database(lambda db: cancel_timer(db, action, key, actor()))
     confirm(as_json, {"cancelled": key}, f"Cancelled {key}.")

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from lapse.cli.common import AsJson, actor, cli, confirm, print_page, with_database
+lazy from lapse.operations.paging import whole
+lazy from lapse.operations.tokens import create_token, list_tokens, revoke_token
 
 token = typer.Typer(no_args_is_help=True, help="Create or revoke a token.")
 cli.add_typer(token, name="token")
@@ -13,9 +15,6 @@ cli.add_typer(token, name="token")
 @cli.command()
 def tokens(as_json: AsJson = False) -> None:
     """List the named tokens of the API and the console."""
-    from lapse.operations.paging import whole
-    from lapse.operations.tokens import list_tokens
-
     page = whole(with_database(list_tokens))
     print_page("Tokens", page, "name role actions created_at created_by", as_json)
 
@@ -32,8 +31,6 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from lapse.operations.tokens import create_token
-
     fields = {
         "name": name,
         "role": role or ("runner" if action else "viewer"),
@@ -46,7 +43,5 @@ def create(
 @token.command()
 def revoke(name: str, as_json: AsJson = False) -> None:
     """Stop a token from working, and sign its browsers out."""
-    from lapse.operations.tokens import revoke_token
-
     with_database(lambda db: revoke_token(db, name, actor()))
     confirm(as_json, {"revoked": name}, f"Revoked {name}.")

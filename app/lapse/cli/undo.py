@@ -1,13 +1,13 @@
 """Putting rows back."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from lapse.cli.common import actor, cli, print_json, say, with_database
-
-if TYPE_CHECKING:
-    from lapse.operations.undo import Undone
+lazy from lapse.operations import undo as undoing
+lazy from lapse.operations.definitions.backlog import Due
+lazy from lapse.operations.undo import Undone
 
 
 @cli.command()
@@ -22,8 +22,6 @@ def undo(
     as_json: Annotated[bool, typer.Option("--json", help="Without --yes, only a preview.")] = False,
 ) -> None:
     """Put back the rows that an expiry has changed or deleted. Actions are not undone."""
-    from lapse.operations import undo as undoing
-
     selection = undoing.Selection.parse({"since": since, "until": until, "keys": key or None})
     if not yes:
         seen = with_database(lambda db: undoing.preview(db, name, selection))
@@ -39,9 +37,7 @@ def undo(
         raise typer.Exit(1)
 
 
-def _show(result: "Undone", verb: str, as_json: bool) -> None:
-    from lapse.operations.definitions.backlog import Due
-
+def _show(result: Undone, verb: str, as_json: bool) -> None:
     if as_json:
         return print_json(result)
     lines = [f"{verb} {Due(result.restored, result.keys)}."]

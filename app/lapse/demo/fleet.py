@@ -39,7 +39,7 @@ class Fleet:
         self._db = db
         self._logs = logs
 
-    def __enter__(self) -> "Fleet":
+    def __enter__(self) -> Fleet:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -10,11 +10,13 @@ from pathlib import Path
 from lapse.dev.cache import cache_directory, cached, conda_prefix
 from lapse.dev.process import Command, run
 
-KAFKA_VERSION = "4.2.1"
+KAFKA_VERSION = "4.4.0"
+SLF4J_VERSION = "2.0.20"
 OLDEST_POSTGRES = 15
-OLDEST_JAVA = 17
+OLDEST_JAVA = 17  # that Kafka's broker runs on
 
-# Kafka's artifact has no logging backend, and without one the broker is silent.
+# Kafka's artifact has no logging backend, and without one the broker is silent. Its own SLF4J API
+# is too old to find this backend.
 _KAFKA_POM = f"""\
 <project>
   <modelVersion>4.0.0</modelVersion>
@@ -30,8 +32,13 @@ _KAFKA_POM = f"""\
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+      <version>{SLF4J_VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
+      <version>{SLF4J_VERSION}</version>
     </dependency>
   </dependencies>
 </project>
@@ -91,7 +98,7 @@ def _fetch_with_maven(folder: Path, title: str, pom: str) -> None:
     fetch: Command = [
         shutil.which("mvn") or _conda_java_tools() / "mvn",
         "--batch-mode",
-        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies",
         "-DincludeScope=runtime",
         "-DoutputDirectory=libs",
     ]
@@ -99,7 +106,7 @@ def _fetch_with_maven(folder: Path, title: str, pom: str) -> None:
 
 
 def _conda_java_tools() -> Path:
-    return conda_prefix(["openjdk=21", "maven"]) / "bin"
+    return conda_prefix(["openjdk=25", "maven"]) / "bin"
 
 
 def _major_version(program: str) -> int:

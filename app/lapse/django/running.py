@@ -8,6 +8,7 @@ from django.utils.module_loading import autodiscover_modules
 from lapse.service.jobs import Handler, Jobs, refuse_unfinished, url_for
 from lapse_schemas.errors import LapseError
 from lapse_schemas.firing import Firing
+lazy from lapse_worker.handlers.threads import in_thread
 
 
 class DjangoJobs(Jobs):
@@ -37,8 +38,6 @@ class DjangoJobs(Jobs):
         return url_for(given["NAME"], options | given["OPTIONS"])
 
     async def attempt(self, handler: Handler, firing: Firing, token: str) -> None:
-        from lapse_worker.handlers.threads import in_thread
-
         await in_thread(self._attempt, handler, firing, token)
 
     def _attempt(self, handler: Handler, firing: Firing, token: str) -> None:

@@ -28,5 +28,5 @@ def _with_decimals(dumped: Any, original: Any) -> Any:
     if isinstance(dumped, dict) and isinstance(original, dict):
         return {name: _with_decimals(item, original.get(name)) for name, item in dumped.items()}
     if isinstance(dumped, list) and isinstance(original, list | tuple):
-        return list(map(_with_decimals, dumped, original))
+        return list(map(_with_decimals, dumped, original, strict=False))
     return dumped

@@ -1,7 +1,7 @@
 """One definition's state, picked by its name from those of its kind."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from lapse.operations.definitions.edits import resolve
 from lapse_runtime.postgres.pool import Database
@@ -14,10 +14,7 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-State = TypeVar("State", bound=Named)
-
-
-async def find(
+async def find[State: Named](
     db: Database,
     kind: Kind,
     name: str,

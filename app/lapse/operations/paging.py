@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import asyncpg
 import msgspec
@@ -11,9 +10,6 @@ from pydantic import BaseModel
 from lapse_runtime.postgres.pool import Database, local_settings
 from lapse_schemas import limits
 from lapse_schemas.errors import Invalid, Mistake
-
-Item = TypeVar("Item")
-Place = TypeVar("Place")
 
 USUAL_SIZE = 50
 LARGEST_SIZE = 500
@@ -27,12 +23,12 @@ _BROWSING = local_settings(
 )
 
 
-class Page(BaseModel, Generic[Item]):
+class Page[Item](BaseModel):
     items: list[Item]
     next_cursor: str | None
 
 
-def whole(items: list[Item]) -> Page[Item]:
+def whole[Item](items: list[Item]) -> Page[Item]:
     """A list that is always short, in the same form as those that are not."""
     return Page(items=items, next_cursor=None)
 
@@ -43,7 +39,7 @@ async def browse(db: Database, query: str, *arguments: object) -> list[asyncpg.R
         return await session.fetch(query, *arguments)
 
 
-def page_of(items: list[Item], limit: int, cursor_of: Callable[[Item], str]) -> Page[Item]:
+def page_of[Item](items: list[Item], limit: int, cursor_of: Callable[[Item], str]) -> Page[Item]:
     """`items` were read with one to spare, which tells whether there is a next page."""
     cursor = cursor_of(items[limit - 1]) if len(items) > limit else None
     return Page(items=items[:limit], next_cursor=cursor)
@@ -61,7 +57,7 @@ def examining(table: str, walk: str, test: str) -> str:
         ) tested WHERE matches OR place = {MOST_EXAMINED}"""
 
 
-def examined_page(
+def examined_page[Item](
     rows: list[asyncpg.Record], limit: int, item_of: Callable[[asyncpg.Record], Item]
 ) -> Page[Item]:
     """A page of what `examining` found. It may be short, or empty, and still have a next one."""
@@ -75,11 +71,11 @@ def write_cursor(*place: object) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(place)).decode().rstrip("=")
 
 
-def read_cursor(cursor: str, shape: type[Place]) -> Place:
+def read_cursor[Place](cursor: str, shape: type[Place]) -> Place:
     try:
         place = msgspec.json.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=shape)
         limits.check_storable(place)
-    except (ValueError, msgspec.DecodeError):
+    except ValueError, msgspec.DecodeError:
         cure = "is not from this list. Pass the last page's `next_cursor`, with the same filters."
         raise Invalid(Mistake("", "cursor", cure)) from None
     return place

@@ -16,7 +16,7 @@ class Source(NamedTuple):
     name: str | None = None
 
     @classmethod
-    def parse(cls, written: str | None) -> "Source":
+    def parse(cls, written: str | None) -> Source:
         """`notify` may be of any kind. `action.notify` is that action's timers, and no more."""
         name = (written or "").strip()
         kind, _, rest = name.partition(".")

@@ -142,7 +142,7 @@ async def try_out(settings: Settings, reading: Reading, most: int) -> list[Trial
 def _trial(record: Record, outcome: Outcome, registry: Registry) -> Trial:
     try:
         value = None if record.value is None else records.content(record, registry)
-    except (Refused, SchemaNeeded, RecursionError):
+    except Refused, SchemaNeeded, RecursionError:
         value = record.value
     trial = Trial(
         topic=record.topic,

@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from lapse import drivers
 from lapse_schemas.firing import Firing
+from lapse_worker.handlers.parameters import check_parameters
+lazy from lapse.service.runner import Runner  # of no use to a process that only sets timers
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 DEFAULT_AT_ONCE = 4
 _LIBPQ_OPTIONS = {
     *("host", "port", "user", "password", "passfile", "service", "target_session_attrs"),
@@ -53,7 +54,7 @@ class Jobs(ABC):
     def prepare_for_test(self) -> None:  # noqa: B027
         """Called when a sandbox is made for these jobs."""
 
-    def action(
+    def action[Function: Callable[..., Any]](
         self, name: str, *, transactional: bool = True, at_once: int = DEFAULT_AT_ONCE
     ) -> Callable[[Function], Function]:
         """Register the handler of a remote action. `at_once` is for each process.
@@ -79,10 +80,7 @@ class Jobs(ABC):
         if inspect.iscoroutinefunction(inspect.unwrap(function)) != self.is_async:
             kind = "`async def`" if self.is_async else "a plain `def`"
             raise TypeError(f"{name} must be {kind}, to match the database's driver.")
-        try:
-            inspect.signature(function).bind(*self.parameters)
-        except TypeError:
-            raise TypeError(f"{name} must take ({', '.join(self.parameters)}).") from None
+        check_parameters(function, self.parameters)
 
     def finish(self, conn: Any, token: str) -> Any:
         return drivers.call(conn, self.namespace, "SELECT lapse.finish($1::text)", token)
@@ -90,9 +88,6 @@ class Jobs(ABC):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run jobs while the block does, as in an ASGI lifespan. Leaving it drains them."""
-        # Imported late, since a web process that only sets timers has no use for it.
-        from lapse.service.runner import Runner
-
         self.discover()
         async with Runner(self).running():
             yield

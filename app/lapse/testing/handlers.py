@@ -23,7 +23,7 @@ async def fire(
     payload: Any = None,
     due_at: datetime | None = None,
     attempt: int = 1,
-    db: "asyncpg.Connection[Any] | None" = None,
+    db: asyncpg.Connection[Any] | None = None,
     lifespan: bool = True,
 ) -> Any:
     """Make one attempt as a worker would, with the lifespan and hooks, and return its result.

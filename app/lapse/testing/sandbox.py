@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from lapse.operations.definitions.apply import Options, apply
 from lapse.operations.definitions.stored import Actor
@@ -20,8 +20,6 @@ from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store.claims import Outcome
 from lapse_schemas.units import parse_duration
 from lapse_worker.handlers.app import App
-
-Result = TypeVar("Result")
 
 
 class Run(NamedTuple):
@@ -142,7 +140,7 @@ class Sandbox(_Sandbox):
     def jump_to(self, instant: datetime) -> list[Run]:
         return self._wait(self._run(instant, jump=True))
 
-    def _wait(self, work: Coroutine[Any, Any, Result]) -> Result:
+    def _wait[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         return self._runner.run(work)
 
 

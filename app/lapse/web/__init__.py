@@ -5,11 +5,10 @@ import asyncio
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lapse_runtime.fleet.node import Node
+lazy from lapse.web.app import create_app
 
 
 def web_app(node: Node) -> ASGIApp:
-    from lapse.web.app import create_app
-
     return create_app(node)
 
 

@@ -5,6 +5,8 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
+lazy import aiohttp  # slow to import, and most producers never send an alert
+
 from lapse_producer.alerts.message import compose
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.store import alerts as store
@@ -47,8 +49,6 @@ async def send_news(node: Node, alerts: Alerts) -> None:
 
 async def _post(url: str, message: dict[str, object]) -> _Refusal | None:
     """What went wrong, if anything did. An error's own text may quote the URL, a secret."""
-    import aiohttp  # slow to import, and most producers never send an alert
-
     timeout = aiohttp.ClientTimeout(total=TIMEOUT.total_seconds())
     try:
         async with (

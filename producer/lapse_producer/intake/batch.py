@@ -50,7 +50,7 @@ class Batch:
     def is_small(self) -> bool:
         return sum(step.records for step in self.steps) < SMALL
 
-    def extend(self, following: "Batch") -> None:
+    def extend(self, following: Batch) -> None:
         """Take in the next batch of the same partitions."""
         steps = {step.stream: step for step in self.steps}
         for step in following.steps:

@@ -37,7 +37,7 @@ class Memory(msgspec.Struct, array_like=True, gc=False):
     fired: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, first: Instruction) -> "Memory":
+    def of(cls, first: Instruction) -> Memory:
         return cls(first.stream, first.stamp, first.at, first.deadline, (first.trace,))
 
     def may_fire_by(self, instant: int) -> bool:

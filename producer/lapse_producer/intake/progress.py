@@ -17,7 +17,6 @@ from lapse_runtime import kafka
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.kafka import topics
 from lapse_runtime.kafka.topics import Topic
-from lapse_runtime.loops import within
 from lapse_runtime.postgres import errors
 from lapse_runtime.store import event_waits
 from lapse_runtime.store.event_waits import AwaitedFeed, Progress
@@ -83,7 +82,9 @@ class ProgressWatch:
     async def _look(self, client: AIOKafkaAdminClient) -> None:
         now, feeds = await event_waits.awaited_feeds(self._node.db)
         names = {feed.topic for feed in feeds}
-        described = await within(kafka.REQUEST_TIMEOUT / 2, topics.describe_each(client, names))
+        described = await asyncio.wait_for(
+            topics.describe_each(client, names), kafka.REQUEST_TIMEOUT / 2
+        )
         visible = {name: each for name, each in described.items() if isinstance(each, Topic)}
         ends: dict[str, dict[int, int]] = defaultdict(dict)
         for each, end in (await topics.high_watermarks(client, visible, LEADER_PATIENCE)).items():

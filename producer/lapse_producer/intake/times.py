@@ -100,7 +100,7 @@ def _from_other_spelling(text: str) -> datetime:
         try:
             minute = datetime.fromisoformat(re.sub(r"[/.]", "-", parts["local"]) + offset)
             return minute + timedelta(seconds=seconds)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
     raise ValueError("is not an RFC 3339 time, such as 2030-01-31T09:00:00Z")
 

@@ -16,7 +16,7 @@ from lapse_runtime import kafka, metrics
 from lapse_runtime.channel import Assigned, Deliver
 from lapse_runtime.kafka import topics
 from lapse_runtime.logs import log
-from lapse_runtime.loops import repeat, running, within
+from lapse_runtime.loops import repeat, running
 from lapse_runtime.postgres import errors
 from lapse_schemas.errors import Unavailable
 from lapse_schemas.settings import Settings
@@ -86,14 +86,14 @@ class KafkaOutlet(KafkaEnd):
                 if self.problem != _NOT_CONNECTED:
                     # A broker that answers may still refuse writes, so try each partition first.
                     probes = [(partition, b"") for partition in partitions]
-                    await within(kafka.REQUEST_TIMEOUT, self._write(producer, probes))
+                    await asyncio.wait_for(self._write(producer, probes), kafka.REQUEST_TIMEOUT)
                 self.problem = None
                 async with running(self._check(producer, len(partitions))):
                     while True:
                         waiting = [await self._queue.get()]
                         more = min(WRITTEN_AT_ONCE, self._queue.qsize())
                         waiting += [self._queue.get_nowait() for _ in range(more)]
-                        await within(PATIENCE, self._write(producer, waiting))
+                        await asyncio.wait_for(self._write(producer, waiting), PATIENCE)
 
     async def _write(
         self, producer: AIOKafkaProducer, messages: Sequence[tuple[int | None, bytes]]
@@ -115,7 +115,7 @@ class KafkaOutlet(KafkaEnd):
 
 
 async def _require_topic(client: object, topic: str, partitions: int = 1) -> None:
-    found = await within(PATIENCE, topics.describe(client, [topic]))
+    found = await asyncio.wait_for(topics.describe(client, [topic]), PATIENCE)
     if topic not in found or found[topic].partitions < partitions:
         raise Unavailable(f"The topic {topic} was deleted.")
 
@@ -152,7 +152,7 @@ class KafkaInlet(KafkaEnd):
             await asyncio.sleep(CHECK_INTERVAL)
             await _require_topic(in_group, self._topic)
 
-    async def _watch(self, member: "_Member") -> None:
+    async def _watch(self, member: _Member) -> None:
         """Commit, publish the lag, and notice a reader or a rebalance that is stuck."""
         before: dict[TopicPartition, tuple[int, int]] = {}
         last_good = time.monotonic()
@@ -160,7 +160,7 @@ class KafkaInlet(KafkaEnd):
             await asyncio.sleep(2 * CHECK_INTERVAL)
             await member.commit()
             with suppress(KafkaError, TimeoutError):  # as when the assignment changes
-                now = await within(PATIENCE, member.positions())
+                now = await asyncio.wait_for(member.positions(), PATIENCE)
                 lag = sum(max(0, end - position) for position, end in now.values())
                 metrics.CONSUMER_LAG.labels(self._topic).set(lag)
                 if member.is_settled and not any(
@@ -231,7 +231,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if self.is_settled and offsets and offsets != self._committed:
             # A commit that fails costs a replay, which is harmless.
             with suppress(KafkaError, TimeoutError):
-                await within(1, self._in_group.commit(offsets))
+                await asyncio.wait_for(self._in_group.commit(offsets), 1)
                 self._committed = offsets
 
     async def read(self, deliver: Deliver) -> None:

@@ -15,7 +15,7 @@ class Peer(msgspec.Struct):
     role: str = ""
     vetoes: list[tuple[str, str]] = []
 
-    def reaches(self, worker: "Peer") -> bool:
+    def reaches(self, worker: Peer) -> bool:
         """Whether our hints get there. A standalone process has a channel all to itself."""
         is_private = "standalone" in (self.role, worker.role)
         return bool(worker.partitions) and (worker.name == self.name or not is_private)

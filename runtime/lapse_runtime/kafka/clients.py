@@ -10,7 +10,6 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError
 
 from lapse_runtime.kafka import internals, login
-from lapse_runtime.loops import within
 from lapse_schemas.settings import Settings
 
 REQUEST_TIMEOUT = 10
@@ -33,7 +32,7 @@ async def _started(
     internals.limit_metadata(client, may_create_topics=isinstance(client, AIOKafkaProducer))
     try:
         try:
-            await within(3 * REQUEST_TIMEOUT, client.start())
+            await asyncio.wait_for(client.start(), 3 * REQUEST_TIMEOUT)
         except KafkaConnectionError as error:
             raise await login.why_unreachable(settings) from error
         if not internals.connections_of(client).cluster.brokers():

@@ -4,6 +4,8 @@ import asyncio
 from base64 import b64encode
 from collections.abc import Mapping
 
+lazy import aiohttp  # slow to import
+
 from lapse_runtime.kafka import tls
 from lapse_schemas.settings import Settings
 
@@ -22,8 +24,6 @@ async def request(
     form: Mapping[str, str] | None = None,
 ) -> tuple[int, bytes]:
     """GET, or POST a form. Return the reply's status and body."""
-    import aiohttp  # slow to import
-
     basic = login and b64encode(":".join(login).encode()).decode()
     try:
         async with (

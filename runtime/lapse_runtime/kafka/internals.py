@@ -64,7 +64,7 @@ def limit_metadata(client: Any, *, may_create_topics: bool) -> None:
         request = MetadataRequest(None if topics is None else list(topics), may_create_topics)
         try:
             metadata = await ask_any_broker(client, request)
-        except (KafkaError, OSError):
+        except KafkaError, OSError:
             cluster.failed_update(None)
             return False
         if metadata.brokers:

@@ -36,7 +36,7 @@ def for_https(settings: Settings) -> ssl.SSLContext:
 
 def _trusting_ca_file(settings: Settings, context: ssl.SSLContext) -> ssl.SSLContext:
     if settings.kafka_ca_file:
-        # Python 3.13 turns this on. It refuses an authority without a key usage extension, which
+        # Python turns this on. It refuses an authority without a key usage extension, which
         # is what `openssl req -x509` makes, and which Java and librdkafka accept.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -72,7 +72,7 @@ class _FromIssuer(_Provider):
             raise NoToken(f"the token issuer {error}") from None
         try:
             reply = msgspec.json.decode(body, type=_Reply, strict=False)
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
+        except msgspec.DecodeError, RecursionError, UnicodeError:
             reply = _Reply()
         if status == 200 and reply.access_token:
             return reply

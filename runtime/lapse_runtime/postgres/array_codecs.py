@@ -27,5 +27,5 @@ _DESCRIPTIONS = [
 ]
 
 
-def register(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+def register(connection: asyncpg.Connection[asyncpg.Record]) -> None:
     connection.get_settings().register_data_types(_DESCRIPTIONS)

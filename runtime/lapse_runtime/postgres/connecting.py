@@ -14,7 +14,7 @@ TIMEOUT = 5.0
 
 async def connect(
     settings: Settings, name: str, cached_statements: int
-) -> "asyncpg.Connection[asyncpg.Record]":
+) -> asyncpg.Connection[asyncpg.Record]:
     url, timeout = _for_asyncpg(settings.database_url.get_secret_value())
     try:
         connection = await asyncpg.connect(

@@ -29,7 +29,7 @@ class Notifications:
         self._last_wanted = 0.0
         self._listening: asyncio.Task[None] | None = None
 
-    async def __aenter__(self) -> "Notifications":
+    async def __aenter__(self) -> Notifications:
         return self
 
     async def __aexit__(self, *_: object) -> None:

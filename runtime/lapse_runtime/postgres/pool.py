@@ -117,7 +117,7 @@ class Database:
         """Seconds that the server has lately taken to answer: long if it is far away, or busy."""
         return fmean(sorted(self._round_trips)[:-2] or [0.0])  # not for one or two hiccups
 
-    async def __aenter__(self) -> "Database":
+    async def __aenter__(self) -> Database:
         self._pool = await asyncpg.create_pool(
             min_size=0,
             max_size=self.size,
@@ -139,7 +139,7 @@ class Database:
         except TimeoutError:
             self._pool.terminate()
 
-    async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[asyncpg.Record]":
+    async def _connect(self, *_: object, **__: object) -> asyncpg.Connection[asyncpg.Record]:
         connection = await connect(self.settings, self.name, cached_statements=2_000)
         try:
             if self._must_write and await connection.execute(_IS_READ_ONLY) != "SELECT 0":

@@ -5,13 +5,13 @@ import secrets
 import asyncpg
 
 
-async def is_pooled(connection: "asyncpg.Connection[asyncpg.Record]") -> bool:
+async def is_pooled(connection: asyncpg.Connection[asyncpg.Record]) -> bool:
     """A pooler makes up the process id that it greets a client with."""
     greeted = connection.get_server_pid()
     return await connection.execute(f"SELECT WHERE pg_backend_pid() = {greeted}") == "SELECT 0"
 
 
-async def keeps_prepared_statements(connection: "asyncpg.Connection[asyncpg.Record]") -> bool:
+async def keeps_prepared_statements(connection: asyncpg.Connection[asyncpg.Record]) -> bool:
     """PgBouncer does from 1.21, with `max_prepared_statements`, and then renames them.
 
     Through any other pooler a name could come to mean another client's statement.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
 
 import msgspec
 
@@ -14,8 +13,6 @@ from lapse_schemas import payloads
 from lapse_schemas.definitions import MODELS, Action, Definition, Expiry, Kind, Ref, Shape
 from lapse_schemas.errors import Invalid
 from lapse_schemas.hints import SourceId
-
-D = TypeVar("D", bound=Definition)
 
 # One statement, so that the revision and what it stands for come from one snapshot.
 _LOAD = """
@@ -51,7 +48,7 @@ class Catalog:
     unreadable: dict[Ref, str] = field(default_factory=dict)
 
     @classmethod
-    async def load(cls, session: Session) -> "Catalog":
+    async def load(cls, session: Session) -> Catalog:
         [(installation, revision, rows, handlers, vetoes, decimals)] = await session.fetch(_LOAD)
         catalog = cls(session.namespace, installation, revision)
         catalog.handlers.update(msgspec.json.decode(handlers or "{}"))
@@ -67,7 +64,7 @@ class Catalog:
                 catalog.shapes[name] = msgspec.convert(shape, Shape)
         return catalog
 
-    def all(self, kind: Kind, model: type[D]) -> dict[str, D]:
+    def all[D: Definition](self, kind: Kind, model: type[D]) -> dict[str, D]:
         return {
             ref.name: definition
             for ref, definition in self.definitions.items()

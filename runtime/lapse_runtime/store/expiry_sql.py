@@ -60,7 +60,7 @@ class ExpirySql(DeadlineSql):
         return any(column.name.lower() in read for column in shape.key)
 
     @cached_property
-    def unchecked(self) -> "ExpirySql":
+    def unchecked(self) -> ExpirySql:
         """The same rows without `where` and `columns`, either of which may fail on one of them."""
         expiry = self.expiry.model_copy(update={"where": None})
         return replace(self, expiry=expiry, shape=msgspec.structs.replace(self.shape, columns=()))

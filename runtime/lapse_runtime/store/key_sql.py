@@ -12,7 +12,7 @@ class KeySql(DeadlineSql):
     """Reads keys by their columns' types, without the table, whose row may be gone."""
 
     @classmethod
-    def of(cls, sql: DeadlineSql) -> "KeySql":
+    def of(cls, sql: DeadlineSql) -> KeySql:
         return cls(sql.namespace, sql.name, sql.expiry, replace(sql.shape, table="given"))
 
     @cached_property

@@ -86,7 +86,7 @@ class DeadlineSql(RowSql):
             since = f"min(greatest(due_at, {NOW} - {self._time_in_window}))"
         return f"SELECT count(*), {since} FROM {self._due_now()} overdue"
 
-    def due_now(self, but_not_for: "DeadlineSql | None" = None) -> str:
+    def due_now(self, but_not_for: DeadlineSql | None = None) -> str:
         """How many rows are due, counting at most $1, and the first few keys."""
         others = [f"({' AND '.join(but_not_for._is_claimable)}) IS NOT TRUE"] if but_not_for else []
         return f"SELECT count(*), (array_agg(key::text))[:3] FROM {self._due_now(*others)} due"

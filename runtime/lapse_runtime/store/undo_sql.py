@@ -28,7 +28,7 @@ class UndoSql(RowSql):
     types: dict[str, str]  # of the table's columns now
 
     @classmethod
-    async def of(cls, session: Session, name: str, batch: Batch) -> "UndoSql":
+    async def of(cls, session: Session, name: str, batch: Batch) -> UndoSql:
         types = {
             row[0]: row[1] for row in await session.fetch(_WRITABLE_COLUMNS, batch.shape.table)
         }

@@ -1,15 +1,10 @@
 """Puts a parsed expression into words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import groupby, product
-from typing import TYPE_CHECKING
 
 from lapse_schemas.cron.days import ALL_MONTH_DAYS, ALL_WEEKDAYS, EVERY, LAST, MonthDay, Weekday
-
-if TYPE_CHECKING:
-    from lapse_schemas.cron.schedule import Cron
+lazy from lapse_schemas.cron.schedule import Cron
 
 # The calendar module's names follow the locale.
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")

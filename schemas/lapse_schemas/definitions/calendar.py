@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
+lazy import holidays  # slow to import, and most processes never need it
 
 from lapse_schemas.definitions.base import Definition, Label
 from lapse_schemas.errors import did_you_mean
@@ -36,14 +37,10 @@ def _date(written: object) -> date:
 
 
 def _subdivisions(country: str) -> tuple[str, ...]:
-    import holidays  # here and below, since it is slow to load and most processes never need it
-
     return tuple(holidays.country_holidays(country).subdivisions)
 
 
 def _country(written: str) -> str:
-    import holidays
-
     code = written.strip().upper()
     if not (
         re.fullmatch("[A-Z]{2,3}", code)
@@ -99,8 +96,6 @@ def _code_of(country: str, subdivision: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _holidays(country: str, subdivision: str | None, year: int) -> frozenset[date]:
-    import holidays
-
     code = subdivision and _code_of(country, subdivision)
     # With its neighbours, since a holiday may be observed in the year before or after its own.
     return frozenset(holidays.country_holidays(country, code, range(year - 1, year + 2)))

@@ -93,7 +93,7 @@ class Schedule(Definition):
     def on_overlap(self) -> Overlap:
         return "queue" if self.delay else self.overlap or ("skip" if self.cron else "queue")
 
-    def plans_like(self, other: "Schedule") -> bool:
+    def plans_like(self, other: Schedule) -> bool:
         """Whether firings planned for `other` are still right for this version."""
         planned = TIMING | {"action", "jitter", "enabled"}
         return all(getattr(self, field) == getattr(other, field) for field in planned)

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from lapse_runtime.fleet.node import Node
 from lapse_runtime.loops import running
@@ -19,12 +18,9 @@ from lapse_worker.sources import Source
 from lapse_worker.sources.rows import RowSource
 from lapse_worker.sources.timers import TimerSource
 
-Effect = TypeVar("Effect", Inside, Outside, Remote)
-From = TypeVar("From", bound=Source)
-
 
 @dataclass(frozen=True)
-class Binding(Generic[From, Effect]):
+class Binding[From: Source, Effect: (Inside, Outside, Remote)]:
     id: SourceId
     revision: int
     action: str | None

@@ -40,7 +40,7 @@ LEASED_BYTES = 16 * 2**20  # of one action's payloads; all actions together have
 class Slot:
     """One open transaction."""
 
-    share: "Share"
+    share: Share
     large_until: float = 0.0
     is_long: bool = False
     is_refused: bool = False  # a place among the long ones
@@ -60,7 +60,7 @@ class Capacity:
     rests_until: float = 0.0
     slots: list[Slot] = field(default_factory=list)
     leased_bytes: int = 0
-    last_refused: tuple["Share | None", float] = None, 0.0  # a place among the long ones, and when
+    last_refused: tuple[Share | None, float] = None, 0.0  # a place among the long ones, and when
     _waiting: dict[Callable[[], None], None] = field(default_factory=dict)
 
     def queue_for_room(self, wake: Callable[[], None]) -> float:

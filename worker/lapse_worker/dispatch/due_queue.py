@@ -51,7 +51,7 @@ class QueuedBatch:
         all_due = self._dues[-1] <= now
         return (len(self._keys) if all_due else bisect_right(self._dues, now)) - self._taken
 
-    def cut_into(self, chunk: "Chunk", now: int, limit: int) -> None:
+    def cut_into(self, chunk: Chunk, now: int, limit: int) -> None:
         start, self._taken = self._taken, self._taken + min(self.count_due(now), limit)
         self._is_used_up = self._taken >= len(self._keys)
         keys = self._keys[start : self._taken]
@@ -62,7 +62,7 @@ class QueuedBatch:
             chunk.dues += self._dues[-1:] * len(keys)
         self.retain(chunk)
 
-    def retain(self, chunk: "Chunk") -> None:
+    def retain(self, chunk: Chunk) -> None:
         self._open_chunks += 1
         chunk.batches.append(self)
 

@@ -144,7 +144,7 @@ class SourceLoop:
         chunk.is_old = is_old and chunk.lane == "backlog"
         return chunk
 
-    def _start(self, binding: AnyBinding, chunk: Chunk) -> "asyncio.Task[None]":
+    def _start(self, binding: AnyBinding, chunk: Chunk) -> asyncio.Task[None]:
         work = self._executor(binding).run(binding, chunk)
         task = asyncio.create_task(self._see_through(chunk, work))
         self.chunks.add(task)
@@ -161,7 +161,7 @@ class SourceLoop:
             (self._source, key), partial(self._start_isolated, key), probation
         )
 
-    def _start_isolated(self, key: Key) -> "asyncio.Task[None] | None":
+    def _start_isolated(self, key: Key) -> asyncio.Task[None] | None:
         chunk = Chunk("fresh", [key], [self._node.clock.micros()], most=1, is_isolated=True)
         binding = self._current_binding()
         return self._start(binding, chunk) if binding else None

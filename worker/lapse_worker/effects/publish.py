@@ -20,7 +20,7 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 
 from lapse_runtime import kafka, tracing
 from lapse_runtime.fleet.node import Node
-from lapse_runtime.loops import repeat, within
+from lapse_runtime.loops import repeat
 from lapse_runtime.postgres import errors
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Ref
@@ -88,11 +88,11 @@ class Publisher:
         """Add to `results`, and if some are left to try again, return why."""
         self._wanted.set()
         try:
-            await within(kafka.REQUEST_TIMEOUT / 2, self._connected.wait())
+            await asyncio.wait_for(self._connected.wait(), kafka.REQUEST_TIMEOUT / 2)
             delivery = _Delivery(
                 self._producer, self._node.settings.namespace, action, topic, results
             )
-            await within(PATIENCE, delivery.send(claims))
+            await asyncio.wait_for(delivery.send(claims), PATIENCE)
         except (KafkaError, TimeoutError) as error:
             if not _may_pass(error):
                 raise
@@ -185,4 +185,4 @@ def _may_pass(error: Exception) -> bool:
 
 
 async def _answers(producer: AIOKafkaProducer) -> bool:
-    return bool(await within(PATIENCE, producer.client.force_metadata_update()))
+    return bool(await asyncio.wait_for(producer.client.force_metadata_update(), PATIENCE))

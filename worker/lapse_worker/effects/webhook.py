@@ -1,5 +1,6 @@
 """The effect that posts a firing to a URL, as Standard Webhooks describes."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,6 @@ from standardwebhooks import Webhook
 
 from lapse_runtime import tracing
 from lapse_runtime.fleet.heartbeat import VERSION
-from lapse_runtime.loops import within
 from lapse_runtime.store.claims import Claim
 from lapse_schemas.definitions import Action
 from lapse_schemas.definitions.endpoints import expand, signing_keys
@@ -71,7 +71,7 @@ class Webhooks:
             # The status has decided. The rest is read only so that the connection can be kept.
             if not reply.content.is_eof():
                 with suppress(aiohttp.ClientError, OSError):
-                    await within(REPLY_SECONDS, reply.content.read(REPLY_BYTES))
+                    await asyncio.wait_for(reply.content.read(REPLY_BYTES), REPLY_SECONDS)
             return _verdict(reply.status, reply.headers.get("retry-after", ""))
 
 

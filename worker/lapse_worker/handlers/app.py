@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from lapse_schemas.definitions import Action
 from lapse_schemas.definitions.base import check_name
 from lapse_schemas.errors import did_you_mean
+from lapse_worker.handlers.parameters import check_parameters
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Event = Literal["fired", "veto", "before_run", "after_run", "missed", "gave_up"]
 Lifespan = Callable[["App"], AbstractAsyncContextManager[Any]]
 
@@ -53,7 +53,7 @@ class App:
         self.state = SimpleNamespace()
         self._lifespan = lifespan
 
-    def action(
+    def action[Function: Callable[..., Any]](
         self,
         name: str,
         *,
@@ -89,21 +89,23 @@ class App:
             if transactional and not is_async(function):
                 raise TypeError(f"The transactional handler of {name!r} must be `async def`.")
             first = "firings" if batch else "firing"
-            _check_parameters(function, (first, "db") if transactional else (first,))
+            check_parameters(function, (first, "db") if transactional else (first,))
             size = DEFAULT_BATCH if batch is True else batch or None
             self.handlers[name] = Handler(function, transactional, size, options)
             return function
 
         return register
 
-    def on(self, event: Event, *, action: str | None = None) -> Callable[[Function], Function]:
+    def on[Function: Callable[..., Any]](
+        self, event: Event, *, action: str | None = None
+    ) -> Callable[[Function], Function]:
         """Register a hook, for one action or for all."""
         if event not in (events := get_args(Event)):
             cure = did_you_mean(str(event), events) or f" The events are: {', '.join(events)}."
             raise ValueError(f"{event!r} is not an event.{cure}")
 
         def register(function: Function) -> Function:
-            _check_parameters(function, _HOOK_PARAMETERS.get(event, ("firing",)))
+            check_parameters(function, _HOOK_PARAMETERS.get(event, ("firing",)))
             self.hooks.append(Hook(event, function, action))
             return function
 
@@ -124,11 +126,3 @@ class App:
             if hook.event == "veto"
             for action in ([hook.action] if hook.action else ["", *self.handlers])
         ]
-
-
-def _check_parameters(function: Callable[..., Any], parameters: tuple[str, ...]) -> None:
-    try:
-        inspect.signature(function).bind(*parameters)
-    except TypeError:
-        name = getattr(function, "__name__", function)
-        raise TypeError(f"{name} must take ({', '.join(parameters)}).") from None

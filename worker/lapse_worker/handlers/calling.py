@@ -38,8 +38,8 @@ def cancellations() -> int:
 def is_our_cancellation(error: BaseException, earlier: int) -> bool:
     """`earlier` is `cancellations()` from before the user's code ran.
 
-    A handler may let another task's CancelledError through, and before Python 3.13 a TaskGroup
-    that fails leaves its task marked as cancelling for good.
+    A handler may let another task's CancelledError through. And one that has swallowed a
+    cancellation leaves its task marked as cancelling for good.
     """
     return isinstance(error, asyncio.CancelledError) and cancellations() > earlier
 

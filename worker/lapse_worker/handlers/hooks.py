@@ -48,7 +48,7 @@ class Hooks:
             self._vetoed.pop((attempt.claim.firing_id, attempt.claim.attempt), None)
             try:
                 firing = attempt.claim.firing(self._action)
-            except (ValueError, RecursionError):  # the payload is what made it fail
+            except ValueError, RecursionError:  # the payload is what made it fail
                 continue
             match attempt.outcome:
                 case "done":

@@ -45,7 +45,7 @@ async def in_thread(function: Callable[..., Any], *arguments: object) -> Any:
     return result
 
 
-def left_running() -> "asyncio.Future[Any] | None":
+def left_running() -> asyncio.Future[Any] | None:
     """If the current task was just cancelled in `in_thread`, the end of that thread's work."""
     ended = _left_running.get(None)
     _left_running.set(None)

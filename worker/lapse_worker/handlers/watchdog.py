@@ -54,7 +54,7 @@ def watch(activity: Activity) -> Activity:
 
 def _create_task(
     loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any], **options: Any
-) -> "asyncio.Task[Any]":
+) -> asyncio.Task[Any]:
     task = asyncio.Task(work, loop=loop, **options)
     if activity := _activity.get(None):
         _activities[task] = activity
@@ -68,7 +68,7 @@ class Watchdog:
         self._ticked = time.monotonic()
         self._beats_since_tick = 0
         self._blocker: Sequence[Claim] = ()
-        self._loop.set_task_factory(_create_task)  # type: ignore[arg-type]
+        self._loop.set_task_factory(_create_task)
         node.heartbeat.duties.append(self._check)
 
     async def tick(self) -> float:

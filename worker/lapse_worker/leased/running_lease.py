@@ -162,7 +162,7 @@ class Lease:
         return [timeout] * len(group)
 
     async def _outlast(
-        self, thread: "asyncio.Future[Any]", group: list[Claim], timeout: TimeoutError
+        self, thread: asyncio.Future[Any], group: list[Claim], timeout: TimeoutError
     ) -> None:
         """A thread cannot be cancelled. History has its failure now, but it keeps its lease until
         it ends, and with that its slot, its schedule's turn and its retry."""

@@ -63,7 +63,7 @@ class SingleStatement:
                 await breaker.add(session, sql, size)
                 self._share.commit(slot)
                 await session.connection.execute(CHECK_DEFERRED + reset_statements(node.name))
-        except (_NotPlain, asyncpg.PostgresError):
+        except _NotPlain, asyncpg.PostgresError:
             self._sit_out = self._penalty
             self._penalty = min(2 * self._penalty + 1, MOST_BATCHES_TO_SIT_OUT)
             return chunk.keys

@@ -41,6 +41,6 @@ def _reading(value: int) -> str | None:
             return unit
     try:
         year = time.strptime(str(value), _DATE_FORMATS[len(str(value))]).tm_year
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
     return "date" if 1900 <= year <= 2200 or str(value).startswith("99991231") else None

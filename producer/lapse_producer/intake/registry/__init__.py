@@ -13,6 +13,7 @@ from lapse_runtime.kafka import https
 from lapse_runtime.postgres.errors import error_text
 from lapse_schemas.errors import Invalid, Mistake, Unavailable
 from lapse_schemas.settings import Settings, revealed
+lazy from lapse_producer.intake.registry import avro, protobuf  # they need the extra
 
 MOST_SCHEMAS = 5_000
 MOST_REFERENCES = 200
@@ -131,7 +132,7 @@ class Registry:
             raise RegistryUnavailable(f"The schema registry {error}.") from None
         try:
             reply = msgspec.json.decode(body, type=_Reply)
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
+        except msgspec.DecodeError, RecursionError, UnicodeError:
             reply = _Reply()
         if status == 200 and reply.schema:
             return reply
@@ -144,8 +145,6 @@ class Registry:
 
 
 def _decoder(reply: _Reply, referenced: dict[str, str]) -> Decode | None:
-    from lapse_producer.intake.registry import avro, protobuf  # they need the extra
-
     if reply.format == "JSON":
         return None
     try:
