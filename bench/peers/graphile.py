@@ -15,7 +15,7 @@ class Graphile(Peer):
     local_queue: int = 500
     poll_ms: int = 20
 
-    version = "0.17.3"
+    version = "0.18.1"
     unfinished = "SELECT true FROM graphile_worker._private_jobs ORDER BY id DESC LIMIT 1"
 
     def fetch(self) -> None:

@@ -43,7 +43,7 @@ class Procrastinate(Peer):
     processes: int = 2
     at_once: int = 8
 
-    version = "3.10.0"
+    version = "3.12.0"
     settles_in: ClassVar[float] = 1.0  # it connects after it has printed `ready`
     unfinished = "SELECT true FROM procrastinate_jobs ORDER BY id DESC LIMIT 1"
 

@@ -19,7 +19,7 @@ class PgQueuer(Peer):
     batch: int = 1000
     connections: int = 20
 
-    version = "1.6.0"
+    version = "2.5.0"
     unfinished = "SELECT true FROM pgqueuer ORDER BY id DESC LIMIT 1"
 
     def fetch(self) -> None:

@@ -15,7 +15,7 @@ class River(Peer):
     connections: int = 64
     poll_ms: int = 20
 
-    version = "0.51.2"
+    version = "0.52.0"
     unfinished = """
         (SELECT true FROM river_job WHERE state = 'available' AND queue = 'default'
          ORDER BY priority DESC, scheduled_at DESC, id DESC LIMIT 1)

@@ -12,6 +12,9 @@
   <version>0.2.0</version>
   <description>Runs Lapse's remote actions in Spring beans, and sets timers.</description>
 
+  <properties>
+    <java.version>25</java.version>
+  </properties>
   <dependencies>
     <dependency>
       <groupId>org.springframework.boot</groupId>

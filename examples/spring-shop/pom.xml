@@ -10,6 +10,9 @@
   <artifactId>spring-shop</artifactId>
   <version>1</version>
 
+  <properties>
+    <java.version>25</java.version>
+  </properties>
   <dependencies>
     <dependency>
       <groupId>lapse</groupId>

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lapse.dev import conda_prefix
 from tests import test_main_job as main_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-NEWEST_PYTHON = "3.15"
 ROOT = Path(__file__).parents[2]
 PACKAGES = {
     "lapse": "app",
@@ -67,17 +65,14 @@ def lowest_versions():
     return [f"{bound[1]}=={bound[2]}" for bound in bounds if bound]
 
 
-@pytest.fixture(params=["wheel", "git_url", "lowest versions", "newest Python"])
+@pytest.fixture(params=["wheel", "git_url", "lowest versions", "latest versions"])
 def installed(request, tmp_path, monkeypatch):
     """Makes fleets run the `lapse` of a new virtual environment."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
-    python, versions = sys.executable, ["-c", ROOT / "constraints.txt"]
-    if request.param == "lowest versions":  # whose wheels are for the oldest Python
-        python, versions = conda_prefix(["python=3.11", "pip"]) / "bin/python", lowest_versions()
-    elif request.param == "newest Python":
-        python, versions = conda_prefix([f"python={NEWEST_PYTHON}", "pip"]) / "bin/python", []
-    run(python, "-m", "venv", programs.parent)
+    unpinned = {"lowest versions": lowest_versions(), "latest versions": []}
+    versions = unpinned.get(request.param, ["-c", ROOT / "constraints.txt"])
+    run(sys.executable, "-m", "venv", programs.parent)
     requirement = request.getfixturevalue("git_url" if request.param == "git_url" else "wheel")
     run(programs / "pip", "install", *versions, requirement, cwd=tmp_path)
     found_at = run(programs / "python", "-c", "import lapse; print(lapse.__file__)", cwd=tmp_path)

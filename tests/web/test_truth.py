@@ -44,6 +44,24 @@ async def park_coupons(shop, count):
     await fleet.stop()
 
 
+async def test_a_parked_row_with_deeply_nested_columns_hides_no_failure(api, shop):
+    docs = ["[" * depth + "]" * depth for depth in (3, 300, 10_000)]
+    await shop.sql.execute(f"{BREAK}; ALTER TABLE coupon ADD doc jsonb")
+    await shop.apply(coupons(action="report", columns=["doc"]))
+    await shop.sql.execute(
+        "INSERT INTO coupon SELECT length(doc), now(), 0, doc::jsonb FROM unnest($1::text[]) doc",
+        docs,
+    )
+    await shop.start("standalone")
+    await shop.until("SELECT count(*) FROM lapse.failure", 3)
+
+    listed = sorted(await all_pages(api, "/api/failures"), key=lambda each: int(each["key"]))
+    as_text = [f'{{"doc": {doc}}}' for doc in docs[1:]]
+    assert [each["payload"] for each in listed] == [{"doc": [[[]]]}, *as_text]
+    assert (await api.get("/failures")).status_code == 200
+    assert len(json.loads((await shop.cli("failures", "--json")).stdout)["items"]) == 3
+
+
 async def test_a_bulk_button_takes_just_what_its_page_showed(api, shop):
     await add_failures(shop, 2)
     await shop.sql.execute("""

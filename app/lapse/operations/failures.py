@@ -16,7 +16,7 @@ from lapse_runtime.postgres.pool import Database
 from lapse_runtime.store import failed_rows
 from lapse_runtime.store.catalog import Catalog
 from lapse_runtime.store.failed_rows import FailedRow
-from lapse_schemas import payloads
+from lapse_schemas import limits, payloads
 from lapse_schemas.errors import Conflict, LapseError, NotFound
 from lapse_schemas.units import to_micros
 
@@ -99,8 +99,17 @@ async def list_failures(
         FROM lapse.failure WHERE {_SELECTED} AND id < $6 ORDER BY id DESC LIMIT $7""",
         *(*selection.arguments(), before or LAST_ID, limit + 1),
     )
-    failures = [Failure(**{**row, "payload": payloads.decode(row["payload"])}) for row in rows]
+    failures = [Failure(**{**row, "payload": _shown(row["payload"])}) for row in rows]
     return page_of(failures, limit, lambda failure: str(failure.id))
+
+
+def _shown(payload: str) -> object:
+    """A row's `columns` may be nested deeper than an answer can be. Those stay JSON text."""
+    try:
+        limits.check_storable(decoded := payloads.decode(payload))
+    except ValueError, RecursionError:
+        return payload
+    return decoded
 
 
 async def review_rows(db: Database) -> None:

@@ -10,6 +10,9 @@
   <artifactId>trial</artifactId>
   <version>1</version>
 
+  <properties>
+    <java.version>25</java.version>
+  </properties>
   <dependencies>
     <!-- The tests put the dependency that docs/spring.md shows here. -->
     <dependency>

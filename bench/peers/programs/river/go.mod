@@ -1,9 +1,9 @@
 module worker
 
-go 1.26
+go 1.27
 
 require (
-	github.com/jackc/pgx/v5 v5.13.0
-	github.com/riverqueue/river v0.51.2
-	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
+	github.com/jackc/pgx/v5 v5.14.1
+	github.com/riverqueue/river v0.52.0
+	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.52.0
 )

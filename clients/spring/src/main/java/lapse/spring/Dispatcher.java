@@ -109,7 +109,7 @@ final class Dispatcher {
       queue.worthClaiming |= claimed.size() == most;
       notify();
     }
-    return claimed.get(0);
+    return claimed.getFirst();
   }
 
   private void run(ActionQueue queue, Attempt first) {

@@ -40,7 +40,7 @@ final class Runner {
    * are added to the list.
    */
   void run(Handler handler, List<Attempt> taken, Supplier<Attempt> more) {
-    Attempt first = taken.get(0);
+    Attempt first = taken.getFirst();
     Throwable error =
         handler.transaction == null ? callPlainly(handler, first) : commit(handler, taken, more);
     if (error == null) {

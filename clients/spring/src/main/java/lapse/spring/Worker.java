@@ -62,12 +62,12 @@ final class Worker implements SmartLifecycle {
       return;
     }
     dispatcher.stop();
-    release(dispatcher.takeWaiting(attempt -> true));
+    release(dispatcher.takeWaiting(_ -> true));
     join(threads, properties.drain());
     dispatcher.held().forEach(Attempt::cancel);
     join(threads, TO_HEED_INTERRUPTION);
     // A method that still runs keeps its lease until that ends, so no second run starts at once.
-    release(dispatcher.takeWaiting(attempt -> true));
+    release(dispatcher.takeWaiting(_ -> true));
     keeper.stop();
     join(List.of(keeperThread), TO_HEED_INTERRUPTION);
     threads.clear();
@@ -107,10 +107,7 @@ final class Worker implements SmartLifecycle {
   }
 
   private static Thread spawn(String name, Runnable work, boolean daemon) {
-    var thread = new Thread(work, name);
-    thread.setDaemon(daemon);
-    thread.start();
-    return thread;
+    return Thread.ofPlatform().name(name).daemon(daemon).start(work);
   }
 
   private static void join(List<Thread> threads, Duration patience) {
@@ -119,7 +116,7 @@ final class Worker implements SmartLifecycle {
       for (Thread thread : threads) {
         TimeUnit.NANOSECONDS.timedJoin(thread, deadline - System.nanoTime());
       }
-    } catch (InterruptedException interruption) {
+    } catch (InterruptedException _) {
       Thread.currentThread().interrupt();
     }
   }
