@@ -85,6 +85,25 @@ def test_a_source_that_was_slow_only_once_needs_no_place_among_the_long_ones():
     assert share.room(HANDLER, None)
 
 
+def test_python_code_starts_in_turn_for_a_while_after_a_claim_found_no_second_connection():
+    clock = [1]
+    share = Share(Capacity(19, lambda: 1, now=lambda: clock[0]))
+    share.take_turn(slot := share.open(HANDLER, 1))
+    assert share.may_start_python()
+
+    share.note_no_second_connection()
+    assert not share.may_start_python()
+    share.end_turn(slot)
+    assert share.may_start_python()
+
+    share.take_turn(slot)
+    clock[0] = 3  # it has stalled
+    assert share.may_start_python()
+    clock[0] = 32
+    share.take_turn(slot)
+    assert share.may_start_python()
+
+
 def test_many_new_sources_that_turn_out_slow_take_one_connection_each():
     capacity = Capacity(19, lambda: 1)
     shares = [Share(capacity) for _ in range(10)]

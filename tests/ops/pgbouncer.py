@@ -49,9 +49,10 @@ class PgBouncer(Server):
     name = "PgBouncer"
     stop_signal = signal.SIGKILL
 
-    def __init__(self, directory, command, database_url):
+    def __init__(self, directory, command, database_url, pool_size=6):
         super().__init__(directory)
         self._command = command
+        self._pool_size = pool_size
         self._server = urlsplit(database_url)
 
     def _spawn(self):
@@ -61,7 +62,8 @@ class PgBouncer(Server):
             f"[databases]\n* = host={server.hostname} port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {self.port}\nunix_socket_dir =\n"
             "auth_type = scram-sha-256\nauth_file = users.txt\n"
-            "pool_mode = transaction\ndefault_pool_size = 6\nserver_round_robin = 1\n"
+            "pool_mode = transaction\nserver_round_robin = 1\n"
+            f"default_pool_size = {self._pool_size}\n"
         )
         as_user = ["--user=nobody"] if os.geteuid() == 0 else []
         command = [*self._command, *as_user, "pgbouncer.ini"]

@@ -161,6 +161,28 @@ async def test_the_main_job_runs_through_pgbouncer_with_default_settings(
             assert [each.events("retrying") for each in processes] == [[]] * 3
 
 
+async def test_claims_that_fill_a_poolers_pool_give_way_and_nobody_is_taken_for_dead(
+    tmp_path, database_url
+):
+    """Each needs one more connection for a moment, to record that its handler starts."""
+    command = pgbouncer.installed()
+    with pgbouncer.PgBouncer(tmp_path / "pgbouncer", command, database_url, 2) as pooler:
+        async with Fleet(tmp_path, database_url, f"t{secrets.token_hex(5)}") as fleet:
+            await fleet.migrate()
+            await fleet.sql.execute(TABLES)
+            fleet.environment["LAPSE_DATABASE_URL"] = changed_url(database_url, port=pooler.port)
+            fleet.use_app(HANDLERS)
+            [process] = await fleet.start("standalone")
+            await fleet.sql.execute(f"""
+                SELECT {fleet.namespace}.set_timer(n::text, 'inside', now())
+                FROM generate_series(1, 3000) n""")
+
+            await fleet.until("SELECT count(*) FROM report", 3000)
+            await fleet.until(f"SELECT count(*) FROM {fleet.namespace}.started", 0)
+            assert await fleet.sql.fetchval("SELECT count(DISTINCT key) FROM report") == 3000
+            assert process.events("retrying") == process.events("a worker died in mid-firing") == []
+
+
 async def test_a_restored_dump_fires_what_was_waiting(fleet, tmp_path):
     await fleet.sql.execute(TABLES)
     await set_up(fleet)

@@ -117,6 +117,11 @@ class Database:
         """Seconds that the server has lately taken to answer: long if it is far away, or busy."""
         return fmean(sorted(self._round_trips)[:-2] or [0.0])  # not for one or two hiccups
 
+    @property
+    def quickest_round_trip(self) -> float:
+        """How far away the server is, whatever the queues before it."""
+        return min(self._round_trips)
+
     async def __aenter__(self) -> Database:
         self._pool = await asyncpg.create_pool(
             min_size=0,

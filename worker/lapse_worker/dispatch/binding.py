@@ -29,6 +29,12 @@ class Binding[From: Source, Effect: (Inside, Outside, Remote)]:
     effect: Effect
     hooks: Hooks
 
+    @property
+    def runs_python_inside(self) -> bool:
+        """Whether a handler or a hook runs in the claim's transaction."""
+        effect = self.effect
+        return isinstance(effect, Inside) and (effect.runs_python or self.hooks.any_before)
+
 
 TransactionalBinding = Binding[Source, Inside]
 LeasedBinding = Binding[TimerSource, Outside]

@@ -9,6 +9,8 @@
    slow only once, the source also tries again without a place, ever less often.
 5. While the server has other work, old backlog runs one batch at a time, with a rest after each.
 6. A backlog with bad rows runs one batch at a time too, since searching for them is slow.
+7. Before Python code runs, its transaction needs a second connection to record that. After one has
+   found none, as behind a pooler that is full, such transactions get that far one at a time.
 """
 
 import time
@@ -30,6 +32,8 @@ ROW_SECONDS = 50e-6  # at this cost a row, a batch that takes one round trip cou
 LONGEST_TARGET = 0.8
 LONGEST_REST = 0.8  # after a batch of old backlog, or its producer would send the rest again
 CAREFUL_FIRINGS = 500  # after a failure, this many run under savepoints before the next try without
+IN_TURN_FOR = 30.0  # seconds, after a transaction has found no second connection
+LONGEST_TURN = 1.0
 WOKEN_AT_ONCE = 4
 LOOK_AGAIN = 0.05  # seconds, for a source that found no room
 LOOKS_A_SECOND = 500  # of all such sources together
@@ -42,6 +46,7 @@ class Slot:
 
     share: Share
     large_until: float = 0.0
+    turn_until: float = 0.0  # while it has yet to record that its Python code starts
     is_long: bool = False
     is_refused: bool = False  # a place among the long ones
     is_backlog: bool = False
@@ -58,6 +63,7 @@ class Capacity:
     round_trip: Callable[[], float] = lambda: 0  # to the server, in seconds
     rest: Callable[[], float] = lambda: 0  # after old backlog, as a multiple of the batch's time
     rests_until: float = 0.0
+    in_turn_until: float = 0.0
     slots: list[Slot] = field(default_factory=list)
     leased_bytes: int = 0
     last_refused: tuple[Share | None, float] = None, 0.0  # a place among the long ones, and when
@@ -124,6 +130,22 @@ class Share:
         large = [slot.share for slot in capacity.slots if slot.large_until > now]
         own = 1 if capacity.count_workers() > 1 else 2
         return len(large) < LARGE_AT_ONCE and large.count(self) < own
+
+    def may_start_python(self) -> bool:
+        capacity, now = self._capacity, self._capacity.now()
+        is_free = now > capacity.in_turn_until
+        return is_free or not any(slot.turn_until > now for slot in capacity.slots)
+
+    def take_turn(self, slot: Slot) -> None:
+        slot.turn_until = self._capacity.now() + LONGEST_TURN
+
+    def end_turn(self, slot: Slot) -> None:
+        slot.turn_until = 0
+        if self._capacity.now() < self._capacity.in_turn_until:
+            self._capacity.announce_room()
+
+    def note_no_second_connection(self) -> None:
+        self._capacity.in_turn_until = self._capacity.now() + IN_TURN_FOR
 
     def may_run_long(self) -> bool:
         """Half of the connections may be long, and a source that has none of them may go beyond."""

@@ -30,6 +30,8 @@ class Transactional(Executor):
         self._single_statement = SingleStatement(self._node, self._share)
 
     def room(self, binding: TransactionalBinding) -> int:
+        if binding.runs_python_inside and not self._share.may_start_python():
+            return 0
         room = self._share.room(binding.effect.batching, binding.policy.concurrency)
         return min(room, SAVEPOINTS) if self._stays_careful(binding) else room
 
@@ -40,6 +42,8 @@ class Transactional(Executor):
         slot = self._share.open(
             batching, len(chunk.keys), is_backlog=is_backlog, is_old=chunk.is_old
         )
+        if binding.runs_python_inside:
+            self._share.take_turn(slot)
         return self._run(binding, chunk, slot)
 
     def _stays_careful(self, binding: TransactionalBinding) -> bool:

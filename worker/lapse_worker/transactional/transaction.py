@@ -29,6 +29,7 @@ from lapse_worker.transactional.guest import Guest
 _CLAIMING = CLAIM_SETTINGS + local_settings(statement_timeout="'2s'")
 _CLAIMING_IN_DOUBT = CLAIM_SETTINGS + local_settings(statement_timeout="'15s'")
 SLOW_CHANGE = 5.0  # seconds; a row's own change that takes longer is reported
+_NO_CONNECTION = "No second connection was free. Behind a pooler, raise its pool_size"
 _TAKE_CONCURRENCY = """
 SELECT slot FROM generate_series(1, $2) slot WHERE pg_try_advisory_xact_lock($1, slot) LIMIT 1
 """
@@ -136,15 +137,18 @@ class Transaction:
         """Do what must be done before users' code or SQL may run."""
         binding, resources = self._binding, self._resources
         idle = 5.0
-        if binding.effect.runs_python or binding.hooks.any_before:
+        if binding.runs_python_inside:
             # The code may wait on other things. If the worker freezes, a producer ends this
             # transaction. If this one connection goes silent, only the server can.
             idle = self._timeout.total_seconds() + 3 * TIMEOUT
             rows = [claim.row for claim in claimed.claims]
             self._activity.own_backend = claimed.context.backend if claimed.is_alone else 0
-            self._activity.start_record = await self._afterwards.enter_context(
-                resources.starts.noted(binding.id, rows)
-            )
+            noting = self._afterwards.enter_context(resources.starts.noted(binding.id, rows))
+            self._activity.start_record = await noting
+            if self._activity.start_record is None:
+                resources.share.note_no_second_connection()
+                raise asyncpg.LockNotAvailableError(_NO_CONNECTION)
+            resources.share.end_turn(self._slot)
         if fingerprint := claimed.context.functions:
             await resources.functions.refresh(session, fingerprint)
         settings = (
