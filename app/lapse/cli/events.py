@@ -1,9 +1,9 @@
 """Subscriptions and their dead letters."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Annotated
-lazy import logging
 
 import typer
 

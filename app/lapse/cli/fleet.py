@@ -1,10 +1,10 @@
 """Setting up and running the fleet."""
 
 import logging
+import os
+import sys
 import textwrap
-lazy import os
 lazy import ssl
-lazy import sys
 
 import typer
 lazy from aiokafka.errors import KafkaError

@@ -18,10 +18,14 @@ from lapse.cli.common import (
     with_database,
 )
 from lapse_schemas.errors import LapseError
-lazy from lapse.operations import schedules as scheduling
 lazy from lapse.operations.definitions import schedule_edits
 lazy from lapse.operations.json_output import jsonable
-lazy from lapse.operations.schedules import get_schedule, list_schedules
+lazy from lapse.operations.schedules import (
+    StoredSchedule,
+    get_schedule,
+    list_schedules,
+    named_schedules,
+)
 lazy from lapse_runtime.postgres.pool import Database
 
 schedule = typer.Typer(no_args_is_help=True, help="Show, set or delete one schedule.")
@@ -67,13 +71,13 @@ def set_fields(
     """Change some fields of a schedule, or create it."""
     fields = dict(map(_assignment, assignments))
 
-    async def store(db: Database) -> scheduling.StoredSchedule:
-        if await scheduling.named_schedules(db, [name]):
+    async def store(db: Database) -> StoredSchedule:
+        if await named_schedules(db, [name]):
             await schedule_edits.patch_schedule(db, name, fields, actor(), revision)
         else:
             given = {field: value for field, value in fields.items() if value is not None}
             await schedule_edits.put_schedule(db, name, given, actor(), revision or 0)
-        return await scheduling.get_schedule(db, name)
+        return await get_schedule(db, name)
 
     stored = with_database(store)
     confirm(as_json, stored, f"schedule.{stored.name}: {stored.reading}.")
